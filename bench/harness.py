@@ -17,7 +17,7 @@ QUICK = bool(os.environ.get("GDACCEL_BENCH_QUICK"))
 X_BYTES = 2_000_000 if QUICK else 256_000_000
 _SECONDS_A_CASE = 0.5
 # BLAS and XLA leave threads spinning for a while, which would slow whoever is timed next.
-_SETTLING_SECONDS = 0.0 if QUICK else 0.15
+SETTLING_SECONDS = 0.0 if QUICK else 0.15
 
 
 def rows_for(features, dtype):
@@ -45,7 +45,7 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
     order = "F" if isinstance(X, np.ndarray) and not X.flags.c_contiguous else "C"
     shape = {"rows": X.shape[0], "features": X.shape[1], "dtype": str(X.dtype), "order": order}
     benchmark.group = f"{work} {' '.join(map(str, shape.values()))}"
-    time.sleep(_SETTLING_SECONDS)
+    time.sleep(SETTLING_SECONDS)
     first = _seconds(run)
     resident = _reset_peak()
     slow_peer = first > 3 and not contender.startswith("gdaccel")
@@ -73,7 +73,7 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
 def read_bandwidth():
     """Bytes a second with every allowed thread scanning its own part of a large array."""
     parts = np.array_split(np.ones(X_BYTES // 2, dtype=np.float32), thread_limit())
-    time.sleep(_SETTLING_SECONDS)
+    time.sleep(SETTLING_SECONDS)
     with ThreadPoolExecutor(len(parts)) as pool:
         return 2 * X_BYTES / min(_seconds(lambda: list(pool.map(np.max, parts))) for _ in range(10))
 

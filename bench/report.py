@@ -133,6 +133,16 @@ def draw(cases):
     figure.savefig(DOCS / "images" / "speed.png")
 
 
+def fill_page(sections):
+    """Replaces what lies between <!-- name --> and <!-- end -->."""
+    page = DOCS / "performance.md"
+    pattern = re.compile(rf"<!-- ({'|'.join(sections)}) -->\n.*?<!-- end -->", re.DOTALL)
+    filled = pattern.sub(
+        lambda m: f"<!-- {m[1]} -->\n{sections[m[1]]}\n<!-- end -->", page.read_text("utf-8")
+    )
+    page.write_text(filled, "utf-8")
+
+
 def main(path):
     cases, machine = load(path)
     forms = cases[cases.work == "forms"]
@@ -154,12 +164,7 @@ def main(path):
         "jax": comparison_table(cases, "JAX backend: normal equation"),
         "backends": backends_table(cases),
     }
-    page = DOCS / "performance.md"
-    pattern = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-    filled = pattern.sub(
-        lambda m: f"<!-- {m[1]} -->\n{sections[m[1]]}\n<!-- end -->", page.read_text("utf-8")
-    )
-    page.write_text(filled, "utf-8")
+    fill_page(sections)
     draw(cases)
 
 

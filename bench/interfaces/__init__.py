@@ -1,0 +1,1 @@
+"""Everything that a user can call, beside what they would otherwise run."""
