@@ -2,13 +2,13 @@
 
 import threading
 import weakref
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 
 CAPACITY = 1 << 35
-_METHODS = "all any astype copy max mean min ravel reshape sum transpose view"
+_METHODS = "all any astype max mean min ravel reshape sum transpose view"
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "lt le gt ge eq ne neg abs invert"
 _SCALARS = (bool, int, float, np.generic)
@@ -18,21 +18,52 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class _Selection(threading.local):
+    def __init__(self):
+        self.ids = [0]
+
+
+_selected = _Selection()
+busy_devices = set()  # those whose stream might still have work
+
+
+def current_device():
+    return _selected.ids[-1]
+
+
+class Device(AbstractContextManager):
+    def __init__(self, device):
+        self.id = device
+
+    def __enter__(self):
+        _selected.ids.append(self.id)
+        return self
+
+    def __exit__(self, *error):
+        _selected.ids.pop()
+
+    @property
+    def attributes(self):
+        # Two processors keep grids small, so that even short inputs give each block several tiles.
+        return {"MultiProcessorCount": 2, "SingleToDoublePrecisionPerfRatio": 2, "ClockRate": 1_700_000}
+
+
 class MemoryPool:
     def __init__(self):
         self._live, self._limit, self._lock = {}, 0, threading.RLock()
         self._used = 0
 
     def _track(self, allocation):
+        """Returns the allocation's device."""
         with self._lock:
-            if id(allocation) in self._live:
-                return
-            if self._used + allocation.nbytes > (self._limit or CAPACITY):
-                raise OutOfMemoryError(f"Out of memory allocating {allocation.nbytes:,} bytes.")
-            self._live[id(allocation)] = weakref.finalize(
-                allocation, self._release, id(allocation), allocation.nbytes
-            )
-            self._used += allocation.nbytes
+            if id(allocation) not in self._live:
+                if self._used + allocation.nbytes > (self._limit or CAPACITY):
+                    raise OutOfMemoryError(f"Out of memory allocating {allocation.nbytes:,} bytes.")
+                weakref.finalize(allocation, self._release, id(allocation), allocation.nbytes)
+                self._live[id(allocation)] = Device(current_device())
+                self._used += allocation.nbytes
+                busy_devices.add(current_device())
+            return self._live[id(allocation)]
 
     def _release(self, key, size):
         with self._lock:
@@ -77,7 +108,10 @@ def _allocation(values):
 
 
 def unwrap(value):
+    """An operand's values. CuPy works on the current device's stream, wherever its operands are."""
     if isinstance(value, ndarray):
+        if value.device.id != current_device():
+            raise ValueError(f"an array on device {value.device.id} is used from device {current_device()}")
         return value._values
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
@@ -102,28 +136,31 @@ def on_device(function):
 
 
 class ndarray:
+    __module__ = "cupy"  # by which gdaccel knows its arrays
     __array_ufunc__ = None
     __hash__ = None
-    device = SimpleNamespace(id=0)
 
     def __init__(self, values):
         if not values.dtype.isnative or values.dtype.kind not in "biuf" or values.itemsize > 8:
             raise TypeError(f"Unsupported dtype {values.dtype}")
-        pool._track(_allocation(values))
-        self._values = values
+        self._values, self._device = values, pool._track(_allocation(values))
+
+    @property
+    def device(self):
+        return self._device
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.device.id
 
     def __dlpack__(self, **keywords):
         return self._values.__dlpack__(**keywords)
 
     @property
     def data(self):
-        allocation = _allocation(self._values)
+        allocation = _allocation(unwrap(self))
         with pool._lock:
             _addressed[id(allocation)] = allocation
         return SimpleNamespace(ptr=self._values.ctypes.data)
@@ -139,10 +176,13 @@ class ndarray:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key):
-        return ndarray(np.asarray(self._values[_index(key)]))
+        result = np.asarray(self._values[_index(key)])
+        if _allocation(result) is not _allocation(self._values):
+            unwrap(self)
+        return ndarray(result)
 
     def __setitem__(self, key, value):
-        self._values[_index(key)] = unwrap(value)
+        unwrap(self)[_index(key)] = unwrap(value)
 
     def __iadd__(self, other):
         self[...] = self + other
@@ -154,11 +194,16 @@ class ndarray:
     def __float__(self):
         return float(self._values)
 
+    def copy(self, order="C"):
+        if self.device.id != current_device() and self.device.id in busy_devices:
+            raise AssertionError("a copy from another device does not wait for that device's work")
+        return ndarray(self._values.copy(order))
+
     def get(self, out=None):
         if out is None:
-            return np.array(self._values, order="C")
+            return np.array(unwrap(self), order="C")
         self._match(out)
-        out[...] = self._values
+        out[...] = unwrap(self)
         return out
 
     def set(self, arr, stream=None):
@@ -166,7 +211,7 @@ class ndarray:
         if arr.ctypes.data in copies_in_flight:
             raise AssertionError("a pinned buffer was refilled before its copy was known to be done")
         copies_in_flight.add(arr.ctypes.data)
-        self._values[...] = arr
+        unwrap(self)[...] = arr
 
     def _match(self, host):
         alike = any(host.flags[order] and self.flags[order] for order in "CF")

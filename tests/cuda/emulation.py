@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType, SimpleNamespace
 
@@ -13,25 +13,20 @@ import scipy.linalg
 from gdaccel.backends.cupy import Card, CupyBackend, create
 from gdaccel.backends.cupy.tuning import Tuning
 from tests.cuda import device_arrays, host_kernels
-from tests.cuda.device_arrays import CAPACITY, copies_in_flight, ndarray, on_device, pool
+from tests.cuda.device_arrays import (
+    CAPACITY,
+    Device,
+    copies_in_flight,
+    current_device,
+    ndarray,
+    on_device,
+    pool,
+)
 
 _AS_IN_NUMPY = (
     "arange ascontiguousarray asfortranarray broadcast_to concatenate cumprod full isfinite maximum "
     "ones rint sqrt stack triu where zeros"
 )
-
-
-class Device(AbstractContextManager):
-    def __init__(self, device):
-        self.id = device
-
-    def __exit__(self, *error):
-        return None
-
-    @property
-    def attributes(self):
-        # Two processors keep grids small, so that even short inputs give each block several tiles.
-        return {"MultiProcessorCount": 2, "SingleToDoublePrecisionPerfRatio": 2, "ClockRate": 1_700_000}
 
 
 class Event:
@@ -63,6 +58,16 @@ def _alloc_pinned_memory(size):
     return memory.data
 
 
+def _from_dlpack(array):
+    with Device(array.__dlpack_device__()[1]):
+        return ndarray(np.from_dlpack(array))
+
+
+def _synchronize():
+    copies_in_flight.clear()
+    device_arrays.busy_devices.discard(current_device())
+
+
 def _generator(seed):
     return SimpleNamespace(standard_normal=on_device(np.random.default_rng(seed).standard_normal))
 
@@ -80,7 +85,7 @@ cupy = _module(
     ndarray=ndarray,
     asarray=_asarray,
     empty=_empty,
-    from_dlpack=lambda array: ndarray(np.from_dlpack(array)),
+    from_dlpack=_from_dlpack,
     get_default_memory_pool=lambda: pool,
     linalg=SimpleNamespace(
         solve=on_device(np.linalg.solve), lstsq=on_device(lambda a, b: np.linalg.lstsq(a, b)[0])
@@ -93,12 +98,12 @@ cupy = _module(
         Device=Device,
         Event=Event,
         alloc_pinned_memory=_alloc_pinned_memory,
-        get_current_stream=lambda: SimpleNamespace(synchronize=copies_in_flight.clear),
+        get_current_stream=lambda: SimpleNamespace(synchronize=_synchronize),
         compiler=SimpleNamespace(CompileException=host_kernels.KernelFault),
         driver=SimpleNamespace(occupancyMaxActiveBlocksPerMultiprocessor=lambda function, threads, shared: 1),
         memory=SimpleNamespace(OutOfMemoryError=device_arrays.OutOfMemoryError),
         runtime=SimpleNamespace(
-            getDevice=lambda: 0,
+            getDevice=current_device,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda device: {"name": b"the host"},
             memGetInfo=lambda: (CAPACITY - pool.used_bytes(), CAPACITY),

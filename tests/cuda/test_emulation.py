@@ -64,7 +64,7 @@ def missing_names(stand_in, real, path):
             continue
         if not hasattr(real, name):
             yield f"{path}.{name}"
-        elif isinstance(member, ModuleType | SimpleNamespace | type) and name != "device":
+        elif isinstance(member, ModuleType | SimpleNamespace | type):
             yield from missing_names(member, getattr(real, name), f"{path}.{name}")
 
 

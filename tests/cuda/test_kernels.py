@@ -90,11 +90,12 @@ def test_long_inputs_get_more_blocks_and_flushes(tuned, monkeypatch):
 
 
 @pytest.mark.cuda_emulated
-def test_cublas_is_given_no_long_sum(monkeypatch):
+@pytest.mark.parametrize("k", [9, 129])
+def test_cublas_is_given_no_long_sum(monkeypatch, k):
     """The host's BLAS sums in short runs, so no result here would show one."""
     lengths, multiply = [], ndarray.__matmul__
     monkeypatch.setattr(ndarray, "__matmul__", lambda a, b: (lengths.append(len(b)), multiply(a, b))[1])
-    rows, shift, theta = make_rows(70_000, 2, k=9)
+    rows, shift, theta = make_rows(70_000, 2, k=k)
     with emulated_backend() as backend:
         placed = rows.map(backend.to_device)
         assert backend.gram(placed, shift).tally[0] == rows.size

@@ -16,7 +16,7 @@ from gdaccel.backends.cupy.sweep import Sweep, can_sweep
 from gdaccel.backends.cupy.transfer import Transfer, float_bytes, float_dtype
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, is_row_major
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
-from gdaccel.core.sums import Gram, Moments, Slope
+from gdaccel.core.sums import Gram, Moments, S, Slope
 from gdaccel.core.updates import Updates
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -62,21 +62,22 @@ class CupyBackend(BlockwiseBackend):
         if not isinstance(array, self.xp.ndarray):
             if getattr(array, "requires_grad", False):  # PyTorch exports no tensor that it tracks
                 array = array.detach()
-            kind, number = array.__dlpack_device__()
-            if kind in DLPACK_HOST_DEVICES:
+            if array.__dlpack_device__()[0] in DLPACK_HOST_DEVICES:
                 return adopt_on_host(array)
             # The producer makes the current stream of its own device wait for its pending work.
-            with self.xp.cuda.Device(number):
-                array = self.xp.from_dlpack(array)
+            array = self.xp.from_dlpack(array)
         return self.to_device(array)
 
     def to_host(self, array: Array) -> Array:
-        return array.get() if isinstance(array, self.xp.ndarray) else array
+        if not isinstance(array, self.xp.ndarray):
+            return array
+        with array.device:  # `get` copies on the current device's stream, wherever the array is
+            return array.get()
 
     @_on_card
     def to_device(self, array: Array) -> Array:
         if isinstance(array, self.xp.ndarray):
-            return array if array.device.id == self.card.number else array.copy()
+            return array if array.device.id == self.card.number else self._transfer.from_other_card(array)
         array = array if is_on_host(array) else np.asarray(array)
         return self._transfer.upload(
             array, array.dtype.newbyteorder("=") if array.dtype.itemsize <= 8 else np.float64
@@ -122,8 +123,7 @@ class CupyBackend(BlockwiseBackend):
     @_on_card
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         if not self._is_fused(theta):
-            size = min(self.block_rows(rows), LONGEST_PRODUCT)
-            return self.reduce(portable.gradient, rows, size, shift, theta)
+            return super().gradient(rows, shift, theta)
         return streaming.gradient(self.card, self._transfer.blocks(rows), shift, theta, doubled=False)
 
     @_on_card
@@ -136,7 +136,7 @@ class CupyBackend(BlockwiseBackend):
     def predict(self, X: Array, theta: Floats) -> Array:
         result = self._fused_predict(X, theta) if self._is_fused(theta) else super().predict(X, theta)
         # X may be borrowed from a library that will reuse its memory, on another stream, once we return.
-        self.xp.cuda.get_current_stream().synchronize()
+        self.card.wait()
         return result
 
     def sweep_rows(self, rows: Rows) -> int:
@@ -148,12 +148,17 @@ class CupyBackend(BlockwiseBackend):
             return super().sweep(rows, updates, theta)
         return Sweep(self.card, self._transfer, rows, updates).run(theta)
 
+    def reduce(self, run: Callable[..., S], rows: Rows, block_rows: int, *arguments: Floats) -> S:
+        if run in (portable.gram, portable.gradient):  # solvers count on their rounding
+            block_rows = min(block_rows, LONGEST_PRODUCT)
+        return super().reduce(run, rows, block_rows, *arguments)
+
     def _is_fused(self, theta: Floats) -> bool:
         return len(theta) - 1 <= MOST_FUSED_COLUMNS and theta.shape[1] <= self.card.tuning.most_fused_targets
 
     def _fused_predict(self, X: Array, theta: Floats) -> Array:
         on_host, (m, k) = is_on_host(X), (X.shape[0], theta.shape[1])
-        thetas = self.xp.asarray(np.array(theta.T, dtype=np.float64, order="C"))
+        thetas = self.card.placed(theta.T)
         result = (np if on_host else self.xp).empty((m, k))
         for span in spans(0, m, self._transfer.block_rows(X)):
             out = self.xp.empty((span.stop - span.start, k)) if on_host else result[span]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdaccel.backends.cupy.tuning import Tuning
+from gdaccel.core.rows import Array, Floats
 
 COMPILER_OPTIONS = ("--std=c++17",)
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -68,6 +69,14 @@ class Card:
         if key not in self._kernels:
             self._kernels[key] = Kernel(self, name, constants)
         return self._kernels[key]
+
+    def placed(self, values: Floats) -> Array:
+        """Parameters as kernels read them. For small arrays: CuPy keeps a pinned buffer of their size."""
+        return self.xp.asarray(np.asarray(values, dtype=np.float64, order="C"))
+
+    def wait(self) -> None:
+        """Until the current stream, of the current device, has done its work."""
+        self.xp.cuda.get_current_stream().synchronize()
 
     def free_bytes(self) -> int:
         """What CuPy could still allocate, counting what its pool holds in reserve."""

@@ -25,9 +25,8 @@ _MOST_STRIPS = 5  # more would save few products, and each costs a call
 
 
 def gram(card: Card, transfer: Transfer, rows: Rows, shift: Floats, *, rough: bool) -> Gram:
-    placed = card.xp.asarray(np.array(shift, dtype=np.float64))
     rough = rough and _rough_pays(card, rows)
-    tally, full = _products(card, transfer, rows, placed, "float" if rough else "double")
+    tally, full = _products(card, transfer, rows, card.placed(shift), "float" if rough else "double")
     d, rounding = 1 + rows.X.shape[1], FLOAT32_ROUNDING if rough else FLOAT64_ROUNDING
     return Gram(tally, full[:d], full.diagonal()[d:].copy(), np.asarray(rounding))
 

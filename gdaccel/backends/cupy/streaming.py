@@ -16,7 +16,7 @@ _VECTORS = TALLY_SIZE + 1
 
 def gradient(card: Card, blocks: Iterable[Rows], shift: Floats, theta: Floats, *, doubled: bool) -> Slope:
     d, k = theta.shape
-    parameters = card.xp.asarray(np.concatenate([shift, theta.T.ravel()], dtype=np.float64))
+    parameters = card.placed(np.concatenate([shift, theta.T.ravel()]))
     totals = Totals(card, k * (_VECTORS + 2 * d))
     for rows in blocks:
         tile = streaming_tile(rows.X, card.tuning, doubled=doubled)
@@ -35,7 +35,7 @@ def gradient(card: Card, blocks: Iterable[Rows], shift: Floats, theta: Floats, *
 
 
 def moments(card: Card, blocks: Iterable[Rows], shift: Floats, n: int) -> Moments:
-    placed = card.xp.asarray(np.array(shift, dtype=np.float64))
+    placed = card.placed(shift)
     features, targets = Totals(card, _VECTORS + 2 * n), Totals(card, _VECTORS + 2 * (len(shift) - n))
     longest = card.xp.zeros(())
     for rows in blocks:

@@ -38,25 +38,22 @@ class Sweep:
         self.card, self.transfer, self.rows, self.updates = card, transfer, rows, updates
         self.d, self.k = updates.decay.shape
         self.batch = int(min(updates.batch_size, updates.size))
-        self.decays = self._placed(updates.decay.T)
+        self.decays = card.placed(updates.decay.T)
         n, shift, basis = rows.X.shape[1], updates.shift, updates.basis
         gain = basis if basis is not None and basis.ndim == 1 else np.ones(n)
-        self.scaling = self._placed(
+        self.scaling = card.placed(
             np.concatenate([np.zeros(n) if basis is None or shift is None else shift, gain])
         )
         self.mixing = None
         if basis is not None and basis.ndim == 2:
-            self.mixing = self._placed(block_diag(1.0, basis, np.eye(self.k + _EXTRA_COLUMNS)))
+            self.mixing = transfer.upload(block_diag(1.0, basis, np.eye(self.k + _EXTRA_COLUMNS)), np.float64)
 
     def run(self, theta: Floats) -> Floats:
-        thetas, span = self._placed(theta.T), self.updates.span
+        thetas, span = self.card.placed(theta.T), self.updates.span
         height = self.card.tuning.panel_values // (self.rows.width + _EXTRA_COLUMNS)
         for part in spans(span.start, span.stop, height - height % self.batch):
             thetas = self._advance(self._panel(self.updates.part(part)), thetas)
         return np.ascontiguousarray(thetas.get().T)
-
-    def _placed(self, values: Floats) -> Array:
-        return self.card.xp.asarray(np.array(values, dtype=np.float64, order="C"))
 
     def _panel(self, updates: Updates) -> Array:
         xp, rows, order, span = self.card.xp, self.rows, updates.order, updates.span

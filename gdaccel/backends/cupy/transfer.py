@@ -45,6 +45,15 @@ class Transfer:
             result[span] = self._send(array, span, dtype)
         return result
 
+    def from_other_card(self, array: Array) -> Array:
+        """CuPy queues such a copy on this card's stream, in no order with the other card's work."""
+        with array.device:
+            array = array if array.flags.f_contiguous else self._card.xp.ascontiguousarray(array)
+            self._card.wait()
+        result = array.copy(order="A")
+        self._card.wait()
+        return result
+
     def block_rows(self, *arrays: Array | None) -> int:
         """How many rows of these arrays to make readable at a time."""
         moved = [a for a in arrays if a is not None and (is_on_host(a) or not is_native_float(a))]
