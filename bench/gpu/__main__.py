@@ -6,16 +6,22 @@ Every part is a process with a time limit, so a fault or a hang loses that part 
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from bench.gpu.report import summary
 
 ROOT = Path(__file__).parents[2]
+TOTAL_SECONDS = 570
+PARTING_SECONDS = 5  # for an interrupted part to report
+# Each part's share. It may also use what earlier parts left.
 CHECK_SECONDS = 170  # the checks run side by side
 TIMING_SECONDS = {
     "ceilings": 15,
@@ -27,14 +33,17 @@ TIMING_SECONDS = {
     "tune": 150,
 }
 
-_PYTEST = [sys.executable, "-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]
+_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 _JAX_CASES = [f"tests/test_{name}.py" for name in ("passes", "jax", "textbook", "accuracy")]
 _SMALL_CASES = [
+    "-m",
+    "gpu",
     "tests/cuda/test_kernels.py",
     "tests/cuda/test_sweep.py",
     "-k",
     "formulas or each_form or panels",
 ]
+_ENDING = re.compile(r"\d (passed|failed)|SUMMARY")
 
 
 def _sanitized(tool: str) -> list[str]:
@@ -54,8 +63,8 @@ def _sanitized(tool: str) -> list[str]:
 
 
 CHECKS = {
-    "tests": [*_PYTEST, "-n", "4", "--continue-on-collection-errors"],
-    "jax": [*_PYTEST[:3], *_PYTEST[5:], "-n", "2", "-k", "jax", *_JAX_CASES],
+    "tests": [*_PYTEST, "-m", "gpu", "-n", "6", "--continue-on-collection-errors"],
+    "jax": [*_PYTEST, "-n", "6", "-k", "jax", *_JAX_CASES],
     "memcheck": _sanitized("memcheck"),
     "racecheck": _sanitized("racecheck"),
 }
@@ -78,18 +87,27 @@ def run(command: list[str], log: IO[str], seconds: float) -> str:
     try:
         return "ok" if process.wait(seconds) == 0 else f"FAILED with status {process.returncode}"
     except subprocess.TimeoutExpired:
-        return f"STOPPED after {seconds} s"
+        # pytest prints its failures only as it ends, so killing it at once would lose them all.
+        os.killpg(process.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(PARTING_SECONDS)
+        return f"STOPPED after {seconds:.0f} s"
     finally:
-        if process.poll() is None:
+        with suppress(ProcessLookupError):  # its workers may outlive it, and would keep the card busy
             os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        process.wait()
 
 
-def check(name: str, folder: Path) -> str:
+def allowance(own: float, later: float, left: float) -> float:
+    """A part's time limit: what later parts do not need, and at least its share of what is left."""
+    return max(left - later, left * own / (own + later), 0)
+
+
+def check(name: str, folder: Path, seconds: float) -> str:
     path = folder / f"{name}.log"
     with path.open("w") as log:
-        outcome = run(CHECKS[name], log, CHECK_SECONDS)
-    endings = [line for line in path.read_text().splitlines() if " passed" in line or "SUMMARY" in line]
+        outcome = run(CHECKS[name], log, seconds)
+    endings = [line for line in path.read_text().splitlines() if _ENDING.search(line)]
     return "; ".join([outcome, *(line.strip("= ") for line in endings[-2:])])
 
 
@@ -100,24 +118,32 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts[:-1], help="default: all but tune")
     arguments = parser.parse_args()
 
+    # A shell's background job ignores interrupts, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    deadline = time.monotonic() + TOTAL_SECONDS
+    waiting = {name: seconds for name, seconds in TIMING_SECONDS.items() if name in arguments.only}
+
+    def limit(own: float) -> float:
+        return allowance(own, sum(waiting.values()), deadline - time.monotonic())
+
     # Without this, the tests would all skip and seem to pass.
     probe = "import gdaccel; print(gdaccel.get_backend('cupy').describe())"
-    if run([sys.executable, "-c", probe], sys.stdout, 30) != "ok":
+    if run([sys.executable, "-c", probe], sys.stdout, 90) != "ok":
         return 1
 
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     checks = [name for name in CHECKS if name in arguments.only]
     with ThreadPoolExecutor(len(CHECKS)) as pool:
-        outcomes = dict(zip(checks, pool.map(lambda name: check(name, folder), checks), strict=True))
+        outcomes = dict(
+            zip(checks, pool.map(lambda name: check(name, folder, limit(CHECK_SECONDS)), checks), strict=True)
+        )
     timings = folder / "timings.jsonl"
     timings.write_text("")
     with (folder / "timings.log").open("w") as log:
-        for name, seconds in TIMING_SECONDS.items():
-            if name in arguments.only:
-                outcomes[name] = run(
-                    [sys.executable, "-m", "bench.gpu.timings", name, str(timings)], log, seconds
-                )
+        for name in list(waiting):
+            command = [sys.executable, "-m", "bench.gpu.timings", name, str(timings)]
+            outcomes[name] = run(command, log, limit(waiting.pop(name)))
 
     print(summary([json.loads(line) for line in timings.read_text().splitlines()]))
     for name, outcome in outcomes.items():

@@ -84,7 +84,7 @@ class Bench:
         return record
 
     def ceilings(self) -> Iterator[Record]:
-        wait = self.xp.cuda.get_current_stream().synchronize
+        wait = self.backend.card.wait
         X = self.data(1 << 25, 16, "f4")[0]
         record = {"work": "ceilings", "card": self.backend.describe()}
         record["bytes_per_second"] = 2 * X.nbytes / seconds(lambda: (X.copy(), wait()))

@@ -120,12 +120,41 @@ def test_torch_tensors_are_read_in_place_after_their_pending_work(gpu):
         assert torch.allclose(fit.predict(X).float(), y, atol=1e-5)
 
 
-def test_jax_arrays_are_read_in_place(gpu):
+@pytest.fixture
+def jax():
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA")
+    return jax
+
+
+def test_jax_arrays_are_read_in_place(gpu, jax):
     X = jax.random.normal(jax.random.key(0), (1_000_000, 3))
     assert gpu.adopt(X).data.ptr == X.unsafe_buffer_pointer()
     fit = gd.solve(X, 2 * X[:, 0], backend="cupy")
     np.testing.assert_allclose(fit.coef, [2, 0, 0], atol=1e-9)
     assert isinstance(fit.predict(X), jax.Array)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[1:], np.s_[::2]], ids=["whole", "unaligned", "gaps"])
+def test_jax_reads_cupy_arrays(gpu, jax, order, view):
+    X, Y, _ = make_rows(1001, 3, order, "f4")[0]
+    fit = gd.solve(gpu.to_device(X)[view], gpu.to_device(Y)[view], backend="jax")
+    assert_close(fit.theta, gd.solve(X[view], Y[view]).theta, 1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-11)])
+@pytest.mark.parametrize(("m", "n"), [(4_000_000, 16), (30, 100)])
+def test_the_traced_solve_and_its_derivative(jax, m, n, dtype, tolerance):
+    from gdaccel.autodiff import solve
+
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((m, n), dtype)
+    y = X.sum(axis=1) + rng.standard_normal(m, dtype)
+    expected = gd.solve(X, y, l2=0.1).coef
+    with jax.enable_x64(dtype == "f8"):
+        # The coefficients are linear in y, so their derivative along y is themselves.
+        results = jax.jvp(lambda y: solve(X, y, l2=0.1)[0], (y,), (y,))
+    for result in results:
+        assert_close(np.asarray(result), expected, tolerance)
