@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gdaccel as gd
-from gdaccel.core.order import RowOrder
+from gdaccel.core.order import RowOrder, epoch_generator
 from tests.oracles import objective, textbook_descent
 
 
@@ -18,7 +18,7 @@ def data(rng):
 
 
 def orders(sampling, m, epochs, seed=0):
-    drawn = (RowOrder.draw(sampling, m, np.random.default_rng([seed, epoch + 1])) for epoch in range(epochs))
+    drawn = (RowOrder.draw(sampling, m, epoch_generator(seed, epoch, m)) for epoch in range(epochs))
     return [order.rows(np, slice(0, m)) for order in drawn]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gdaccel.backends import portable
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
 from gdaccel.core.sums import Gram, HeldOut, Moments, Projection, S, Scatter, Slope, merged
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 
 # The doubled pass holds about this many temporaries for each value and target.
 _DOUBLED_TEMPORARIES = 8
@@ -57,6 +57,11 @@ class BlockwiseBackend(ABC):
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         return self.reduce(portable.gradient, rows, self.block_rows(rows), shift, theta)
 
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
+        separate = np.split(thetas, thetas.shape[1] // rows.Y.shape[1], axis=1)
+        tallies, *sums = zip(*(self.gradient(rows, shift, theta) for theta in separate), strict=True)
+        return Slope(tallies[0], *(np.concatenate(parts, axis=-1) for parts in sums))
+
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         size = max(1, self.block_values // (theta.size * _DOUBLED_TEMPORARIES))
         return self.reduce(portable.doubled_gradient, rows, size, shift, theta)
@@ -93,6 +98,9 @@ class BlockwiseBackend(ABC):
             apply = self.sweep_block if batch <= block else self._update_in_blocks
             theta = apply(rows, updates.part(span), theta)
         return self.to_host(theta)
+
+    def sweep_epochs(self, rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
+        return np.array([theta := self.sweep(rows, updates, theta) for updates in epochs.each()])
 
     def block_rows(self, rows: Rows) -> int:
         return max(1, self.block_values // rows.width)

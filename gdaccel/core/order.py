@@ -11,7 +11,7 @@ Sampling: TypeAlias = Literal["shuffle", "replacement", "cyclic"]
 _ROUNDS = 8
 KEY_COUNT = 2 * _ROUNDS + 2
 # Up to here an explicit list is cheaper than the keyed functions, and exactly uniform.
-_LARGEST_LISTED = 4096
+LARGEST_LISTED = 4096
 
 
 def shuffled(position: Array, m: Array, window: Array, keys: Array) -> Array:
@@ -39,6 +39,23 @@ def drawn(position: Array, m: Array, window: Array, keys: Array) -> Array:
     return (x & 0x7FFFFFFFFFFFFFFF) % m
 
 
+def epoch_generator(seed: int, epoch: int, m: int) -> np.random.Generator:
+    """Each epoch has its own m draws of one stream, so that a run can be continued from anywhere."""
+    return np.random.Generator(np.random.PCG64([seed, 1]).advance(epoch * m))
+
+
+def listed_orders(sampling: Sampling, m: int, epochs: int, rng: np.random.Generator) -> Integers:
+    """(epochs, m) row numbers, for m ≤ LARGEST_LISTED. Each epoch takes m draws."""
+    if sampling == "cyclic":
+        return np.tile(np.arange(m), (epochs, 1))
+    if sampling == "replacement":
+        return (rng.random((epochs, m)) * m).astype(np.int64)
+    # Sorting keys that end in their row's number is several times quicker than `argsort`.
+    keys = rng.bit_generator.random_raw((epochs, m)).view(np.int64) & -LARGEST_LISTED | np.arange(m)
+    keys.sort()
+    return keys & (LARGEST_LISTED - 1)
+
+
 class RowOrder(NamedTuple):
     """One epoch's order over m rows."""
 
@@ -51,10 +68,8 @@ class RowOrder(NamedTuple):
     def draw(cls, sampling: Sampling, m: int, rng: np.random.Generator) -> "RowOrder":
         if sampling == "cyclic":
             return cls(sampling, m)
-        if m <= _LARGEST_LISTED:
-            return cls(
-                sampling, m, listed=rng.permutation(m) if sampling == "shuffle" else rng.integers(m, size=m)
-            )
+        if m <= LARGEST_LISTED:
+            return cls(sampling, m, listed=listed_orders(sampling, m, 1, rng)[0])
         scramblers = rng.integers(1 << 62, size=2 * _ROUNDS)
         scramblers[1::2] |= 1
         return cls(sampling, m, keys=np.append(scramblers, [m.bit_length() // 2, rng.integers(m)]))

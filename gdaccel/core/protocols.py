@@ -9,7 +9,7 @@ import numpy as np
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sums import Gram, HeldOut, Moments, Projection, S, Scatter, Slope
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 
 State = TypeVar("State")
 
@@ -49,8 +49,11 @@ class Backend(Protocol):
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         """In float64 arithmetic, whatever the rows' dtype."""
 
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
+        """At several θ, side by side: column j of `thetas` goes with target j mod k."""
+
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
-        """The same in doubled precision."""
+        """`gradient` in doubled precision."""
 
     def scatter(
         self, rows: Rows, shift: Floats, theta: Floats, basis: Floats, power: int, stand_in: float = 0.0
@@ -70,6 +73,9 @@ class Backend(Protocol):
 
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
         """θ after the updates."""
+
+    def sweep_epochs(self, rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
+        """θ after each epoch: (epochs, n + 1, k)."""
 
     def predict(self, X: Array, theta: Floats) -> Array:
         """Xβ + b, (m, k), on the host if X is and on the device otherwise."""

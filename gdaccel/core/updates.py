@@ -1,9 +1,10 @@
 """A run of sequential descent updates, described by arrays so that a backend needs no policy."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gdaccel.core.order import RowOrder
-from gdaccel.core.rows import Floats
+from gdaccel.core.rows import Floats, Integers
 
 
 class Updates(NamedTuple):
@@ -34,3 +35,15 @@ class Updates(NamedTuple):
         first = (span.start - self.span.start) // self.batch_size
         count = -((span.start - span.stop) // self.batch_size)
         return self._replace(span=span, rates=self.rates[first : first + count])
+
+
+class Epochs(NamedTuple):
+    """Several whole epochs over few rows. Each is `first`, with its own row of `orders` and of `rates`."""
+
+    first: Updates  # with no `basis`
+    orders: Integers  # (epochs, m)
+    rates: Floats  # (epochs, batches)
+
+    def each(self) -> Iterator[Updates]:
+        for listed, rates in zip(self.orders, self.rates, strict=True):
+            yield self.first._replace(order=self.first.order._replace(listed=listed), rates=rates)

@@ -29,6 +29,7 @@ class Start(NamedTuple):
     updates: int = 0
     # The state of the automatic stochastic rate. A run fills an empty list, and keeps it up to date.
     delays: list[float] | None = None
+    watched: bool = False  # whether a callback waits for each epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +65,7 @@ class Descent(ABC):
 
     @abstractmethod
     def iterate(self, problem: Problem, first: Point, start: Start, report: Report) -> Iterator[Point]:
-        """Runs of one or more epochs, without end."""
+        """Runs of one or more epochs, up to `max_epochs` at least."""
 
     def stop_test(self, problem: Problem, first: Point) -> StopTest | None:
         if isinstance(self.tol, str):
@@ -89,7 +90,8 @@ def descend(
         watch = DivergenceWatch(problem, first, solver.stated_rate, batch_size, start.updates)
     converged = is_done is not None and bool(is_done(first.as_run())[0])
     stopped = False
-    runs = solver.iterate(problem, first, start, lambda fraction: report(recorder.epoch + fraction))
+    start = start._replace(watched=callback is not None)
+    runs = solver.iterate(problem, first, start, report)
     while not (converged or stopped) and recorder.epoch < solver.max_epochs:
         run = next(runs)
         thetas, count = run.theta_at(0.0), min(len(run.loss), solver.max_epochs - recorder.epoch)

@@ -61,7 +61,7 @@ class Problem:
     def __init__(self, source: Source, fit_intercept: bool, l2: Floats) -> None:
         self.source = source
         self.fit_intercept = fit_intercept
-        self.l2 = l2
+        self.l2, self.penalised = l2, any(l2.tolist())
         self.features = source.schema.features
         self.shape = (self.features + 1, source.schema.targets)
         self.origin = np.zeros(self.features)
@@ -70,6 +70,16 @@ class Problem:
     def evaluate(self, theta: Floats, shift: Floats, *, doubled: bool = False) -> Point:
         """One pass. The loss may be infinite; see `checked`."""
         return self._point(self._slope(theta, shift, doubled), theta, shift)
+
+    def evaluate_run(self, thetas: Floats) -> Point:
+        """One pass for a run of epochs, in the user's coordinates."""
+        if len(thetas) == 1:
+            return self.evaluate(thetas[0], self.origin).as_run()
+        (count, d, k), origin = thetas.shape, self.origin
+        abreast = thetas.swapaxes(0, 1).reshape(d, -1)
+        sums = self.source.sum(lambda backend, rows: backend.gradients(rows, origin, abreast))
+        products, low = (part.reshape(d, count, k).swapaxes(0, 1) for part in (sums.products, sums.low))
+        return self._point(Slope(sums.tally, sums.squares.reshape(count, k), products, low), thetas, origin)
 
     def checked(self, theta: Floats, shift: Floats) -> Point:
         """`evaluate`, for a first pass over rows that may hold bad values."""
@@ -80,7 +90,9 @@ class Problem:
     @cached_property
     def decay(self) -> Floats:
         """The penalty's Hessian diagonal, shaped as θ."""
-        return np.concatenate([np.zeros((1, len(self.l2))), np.tile(self.l2, (self.features, 1))])
+        decay = np.zeros(self.shape)
+        decay[1:] = self.l2
+        return decay
 
     @property
     def can_factor(self) -> bool:
@@ -124,10 +136,10 @@ class Problem:
         self.weight = float(slope.tally[0])
         gradient = (slope.products + slope.low) / self.weight
         loss = slope.squares / (2 * self.weight)
-        if self.l2.any():
-            pull = self.l2 * theta[1:]
-            gradient[1:] += pull
-            loss += (pull * theta[1:]).sum(axis=0) / 2
+        if self.penalised:
+            pull = self.l2 * theta[..., 1:, :]
+            gradient[..., 1:, :] += pull
+            loss += (pull * theta[..., 1:, :]).sum(axis=-2) / 2
         if not self.fit_intercept:
-            gradient[0] = 0
+            gradient[..., 0, :] = 0
         return Point(theta, loss, gradient, shift)

@@ -7,17 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdaccel.core.order import RowOrder, Sampling
+from gdaccel.core.order import LARGEST_LISTED, RowOrder, Sampling, epoch_generator, listed_orders
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.core.settings import require_choice, require_count
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 from gdaccel.solvers.conjugate import centred_start
 from gdaccel.solvers.curvature import Whitening
 from gdaccel.solvers.descent import Descent, Report, Start
 from gdaccel.solvers.problem import Point, Problem
 from gdaccel.solvers.schedules import Schedule, rates_for
 from gdaccel.solvers.stopping import excess
+
+# Epochs over few rows are swept together, about this many values at a time.
+_SHORT_RUN_VALUES = 1 << 18
+_FIRST_SHORT_RUN = 16
+# Long epochs that nothing can stop have their losses measured together, in one pass.
+_LONG_RUN = 8
 
 
 class _Progress(NamedTuple):
@@ -48,10 +54,13 @@ class _Stochastic(Descent):
         problem.source = problem.source.resident(random_access=self.sampling != "cyclic")
 
     def iterate(self, problem: Problem, first: Point, start: Start, report: Report) -> Iterator[Point]:
-        sweeper = _Sweeper(problem, self, report)
+        sweeper = _Sweeper(problem, self, lambda epochs: report(epochs - start.epochs))
         if self.stated_rate is None:
             return _whitened_epochs(sweeper, first, start)
-        return _textbook_epochs(sweeper, self.stated_rate, start)
+        short = (
+            sweeper.rows <= LARGEST_LISTED and problem.source.fold(lambda _, __, blocks: blocks + 1, 0) == 1
+        )
+        return (_short_runs if short else _long_runs)(sweeper, self.stated_rate, start)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,26 +140,57 @@ class _Sweeper:
                 )
                 theta = backend.sweep(rows, run, state.theta)
                 state = _Progress(theta, state.rng, state.updates + len(run.rates), state.rows + size)
-                report(state.rows / total)
+                report(number + state.rows / total)
             return state
 
-        # Seeded by the epoch's number, so that a run can be continued from anywhere.
-        rng = np.random.default_rng([self.solver.seed, number + 1])
+        rng = epoch_generator(self.solver.seed, number, total)
         return problem.source.fold(
             sweep, _Progress(theta, rng, updates), None if sampling == "cyclic" else rng
         )
 
+    def short_epochs(self, number: int, theta: Floats, rates: Floats) -> Floats:
+        """θ after each of len(rates) epochs, over rows that are all in one block."""
+        problem, m, sampling = self.problem, self.rows, self.solver.sampling
+        orders = listed_orders(sampling, m, len(rates), epoch_generator(self.solver.seed, number, m))
+        order, constant = RowOrder(sampling, m, listed=orders[0]), float(problem.fit_intercept)
+        first = Updates(
+            order, slice(0, m), self.batch_size, rates[0], problem.decay, constant, m / problem.weight
+        )
+        epochs = Epochs(first, orders, rates)
+        return problem.source.fold(lambda backend, rows, at: backend.sweep_epochs(rows, epochs, at), theta)
 
-def _textbook_epochs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Iterator[Point]:
-    problem, batch = sweeper.problem, sweeper.batch_size
+
+def _short_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Iterator[Point]:
+    """An epoch is less work than the Python around it, so running past a stop wastes little."""
+    problem, solver, batches = sweeper.problem, sweeper.solver, -(-sweeper.rows // sweeper.batch_size)
+    width = sum(problem.shape)
+    longest = max(1, _SHORT_RUN_VALUES // (width * max(sweeper.rows, batches * min(width, 32))))
+    theta, done = start.theta, 0
+    while True:
+        wanted = max(_FIRST_SHORT_RUN, done) if solver.tol is not None or start.watched else longest
+        length = min(wanted, longest, solver.max_epochs - done)
+        rates = rates_for(rate, start.updates + done * batches, length * batches).reshape(length, batches)
+        thetas = sweeper.short_epochs(start.epochs + done, theta, rates)
+        theta, done = thetas[-1], done + length
+        yield problem.evaluate_run(thetas)
+
+
+def _long_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Iterator[Point]:
+    problem, solver, batch = sweeper.problem, sweeper.solver, sweeper.batch_size
+    length = _LONG_RUN if solver.tol is None and not start.watched else 1
     theta, updates = start.theta, start.updates
 
     def rates(state: _Progress, rows: int) -> Floats:
         return rates_for(rate, state.updates, -(-rows // batch))
 
-    for number in count(start.epochs):
-        theta, _, updates, _ = sweeper.epoch(number, theta, rates, problem.decay, updates=updates)
-        yield problem.evaluate(theta, problem.origin).as_run()
+    for run in spans(start.epochs, start.epochs + solver.max_epochs, length):
+        thetas: list[Floats] = []
+        while len(thetas) < run.stop - run.start and np.isfinite(theta).all():
+            theta, _, updates, _ = sweeper.epoch(
+                run.start + len(thetas), theta, rates, problem.decay, updates=updates
+            )
+            thetas.append(theta)
+        yield problem.evaluate_run(np.array(thetas))
 
 
 def _whitened_epochs(sweeper: _Sweeper, first: Point, start: Start) -> Iterator[Point]:

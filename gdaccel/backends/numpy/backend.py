@@ -8,21 +8,24 @@ from scipy.linalg import lapack
 
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.host import adopt_on_host, row_major
+from gdaccel.backends.numpy.maps import sweep_by_maps
 from gdaccel.backends.numpy.threads import thread_limit
-from gdaccel.core.rows import Array, Floats, Rows
+from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sums import Gram, Moments, Projection, Scatter, Slope
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 
 # Below these sizes a job does not repay loading Numba. The choice depends on the job alone, so a
 # repeated fit gives the same bits.
 _COMPILED_VALUES = 1 << 16
 _COMPILED_DOUBLED_VALUES = 1 << 13
-_COMPILED_SWEEP_ROWS = 1 << 11
+_COMPILED_SWEEP_ROWS = 1 << 9
 # With more targets than this, BLAS's matrix products beat a loop over the targets.
 _MOST_FUSED_TARGETS = 8
 # A prediction reads X once in BLAS too, which is at its best unless the rows are very short.
 _FEWEST_BLAS_FEATURES = 4
 _SWEEP_VALUES = 1 << 25
+# Composing two updates takes width³ operations.
+_WIDEST_MAPPED = 24
 
 
 class NumpyBackend(BlockwiseBackend):
@@ -79,6 +82,14 @@ class NumpyBackend(BlockwiseBackend):
             return _fused().gradient(rows, shift, theta)
         return super().gradient(rows, shift, theta)
 
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
+        m, k, wanted = rows.size, rows.Y.shape[1], thetas.shape[1]
+        if k == 1 and is_native_float(rows.Y):
+            return self.gradient(rows._replace(Y=np.broadcast_to(rows.Y, (m, wanted))), shift, thetas)
+        if m * wanted <= self.block_values:
+            return self.gradient(rows._replace(Y=np.tile(rows.Y[:], wanted // k)), shift, thetas)
+        return super().gradients(rows, shift, thetas)
+
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         if self._compiles(rows.size * theta.size, _COMPILED_DOUBLED_VALUES):
             return _fused().doubled_gradient(rows, shift, theta)
@@ -104,12 +115,22 @@ class NumpyBackend(BlockwiseBackend):
         return super().predict(X, theta)
 
     def sweep_rows(self, rows: Rows) -> int:
-        return min(1 << 17, max(1, _SWEEP_VALUES // (rows.width * rows.Y.shape[1])))
+        return min(max(1 << 17, rows.size >> 5), max(1, _SWEEP_VALUES // (rows.width * rows.Y.shape[1])))
 
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
-        if self._compiles(rows.size, _COMPILED_SWEEP_ROWS) or self._compiles(rows.size * rows.width):
+        if self._compiles_sweeps(rows):
             return _fused().sweep(rows, updates, theta)
         return super().sweep(rows, updates, theta)
+
+    def sweep_epochs(self, rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
+        if self._compiles_sweeps(rows):
+            return _fused().sweep_epochs(rows, epochs, theta)
+        if rows.width <= _WIDEST_MAPPED:
+            return sweep_by_maps(rows, epochs, theta)
+        return super().sweep_epochs(rows, epochs, theta)
+
+    def _compiles_sweeps(self, rows: Rows) -> bool:
+        return self._compiles(rows.size, _COMPILED_SWEEP_ROWS) or self._compiles(rows.size * rows.width)
 
     def _compiles(self, size: int, threshold: int = _COMPILED_VALUES) -> bool:
         return size > threshold if self._compiled is None else self._compiled

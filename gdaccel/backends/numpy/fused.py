@@ -10,11 +10,12 @@ from gdaccel.backends.numpy.gradient import slope_of
 from gdaccel.backends.numpy.gram import gram_of
 from gdaccel.backends.numpy.moments import moments_of
 from gdaccel.backends.numpy.rowwise import LOOKAHEAD
+from gdaccel.backends.numpy.simd import LANES
 from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
-from gdaccel.backends.numpy.threads import reduce_rows
+from gdaccel.backends.numpy.threads import prepared_ahead, reduce_rows
 from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
 from gdaccel.core.sums import Gram, Moments, Projection, S, Slope
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 
 # One kernel call reads this many values, or does this many multiplications if that is fewer rows:
 # enough to hide Python's overhead, and soon enough over for Ctrl-C.
@@ -27,7 +28,8 @@ _THREAD_VALUES = 1 << 19
 # From here, float32 products and a refining pass beat float64 products.
 _ROUGH_FEATURES = {4: 96, 8: 160}
 _FEATURES_PER_ROUGH_TARGET = 96
-_SWEEP_BLOCK_VALUES = 1 << 16
+_SWEEP_BLOCK_VALUES = 1 << 17
+_SWEEP_BLOCK_ROWS = (256, 1 << 15)
 _UNWEIGHTED = np.empty(0)
 
 
@@ -79,22 +81,44 @@ def predict(X: Array, theta: Floats) -> Floats:
 
 
 def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
-    state = Sweep(updates, theta)
+    """Other threads gather the coming blocks while this one steps."""
+    state, (fewest, most) = Sweep(updates, theta), _SWEEP_BLOCK_ROWS
     in_place = updates.basis is None and is_native_float(rows.X) and is_row_major(rows.X)
-    block = 1 << 14 if in_place else min(1 << 14, max(256, _SWEEP_BLOCK_VALUES // rows.width))
-    consecutive = np.arange(block + LOOKAHEAD)
-    for span in spans(updates.span.start, updates.span.stop, block):
+    if in_place and updates.order.sampling != "cyclic":
+        # Loading a short row as one vector would wait for a cache line that holds none of it.
+        in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _THREAD_VALUES
+    block = min(most if in_place else min(most, max(fewest, _SWEEP_BLOCK_VALUES // rows.width)), updates.size)
+    consecutive = None if in_place else np.arange(block + LOOKAHEAD)
+
+    def prepare(span: slice) -> tuple[Array, Array, Floats, Floats]:
         index = row_numbers(updates.order, span)
         Y = _gather(rows.Y, index)
-        weights = np.ones(len(Y)) if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
+        weights = _UNWEIGHTED if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
         if in_place:
-            state.advance(rows.X, index, Y, weights)
-            continue
+            return rows.X, index, Y, weights
         X = _gather(rows.X, index, updates.shift)
         if updates.basis is not None:
             X = X * updates.basis if updates.basis.ndim == 1 else X @ updates.basis
-        state.advance(X, consecutive, Y, weights)
+        return X, consecutive, Y, weights
+
+    for prepared in prepared_ahead(prepare, list(spans(updates.span.start, updates.span.stop, block))):
+        state.advance(*prepared)
     return state.theta
+
+
+def sweep_epochs(rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
+    X, state = rows.X, Sweep(epochs.first, theta)
+    X = X if is_native_float(X) and is_row_major(X) else np.ascontiguousarray(X[:], np.float64)
+    index = np.zeros((len(epochs.orders), rows.size + LOOKAHEAD), dtype=np.int64)
+    index[:, : rows.size] = epochs.orders
+    targets = np.asarray(rows.Y[:], np.float64).take(epochs.orders, axis=0)
+    weights = np.empty((len(index), 0)) if rows.w is None else rows.w.astype(np.float64)[epochs.orders]
+    thetas = np.empty((len(index), *theta.shape))
+    for number, rates in enumerate(epochs.rates):
+        state.restart(rates)
+        state.advance(X, index[number], targets[number], weights[number])
+        thetas[number] = state.theta
+    return thetas
 
 
 def _gather(A: Array, index: Integers, shift: Floats | None = None) -> Floats:

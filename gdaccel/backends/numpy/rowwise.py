@@ -1,6 +1,7 @@
 """Residuals and their products for rows that are contiguous in memory, visited in any order."""
 
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 from gdaccel.backends.numpy.simd import (
@@ -17,6 +18,8 @@ from gdaccel.backends.numpy.simd import (
 
 # How many rows ahead of the current group `index` must reach, for prefetching.
 LOOKAHEAD = 128
+# With their pairs, this many rows' sums fit in AVX2's sixteen registers.
+CHAINED = 4
 
 
 def _across(X: Buffer, visit: Callable[[Value, Callable[[Value], Value]], None]) -> None:
@@ -29,6 +32,12 @@ def _across(X: Buffer, visit: Callable[[Value, Callable[[Value], Value]], None])
     rest = done.value
     with when(rest, "<", n):
         visit(rest, lambda row: X.partial_vector(row, rest, count=n - rest).cast())
+
+
+def _prefetch_ends(X: Buffer, rows: list[Value]) -> None:
+    """A scattered row's last vector may end in a further cache line, and waits for it even if it is masked."""
+    for row in rows:
+        X.prefetch(row, (X.shape[1] - 1) | (LANES - 1))
 
 
 def _row_group(size: int, *, consecutive: bool) -> Any:
@@ -69,8 +78,7 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
 
         _across(X, multiply)
         if not consecutive:
-            for row in coming:
-                X.prefetch(row, X.shape[1] - 1)  # a scattered row may end in a further cache line
+            _prefetch_ends(X, coming)
         residual = totals([dot.value for dot in dots]) + residuals.vector(at, lanes=size)
         residuals.store(residual, at)
         weighted = residual * weights.vector(at, lanes=size)
@@ -95,3 +103,54 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
 add_consecutive_rows = _row_group(LANES, consecutive=True)
 add_rows = _row_group(LANES, consecutive=False)
 add_row = _row_group(1, consecutive=False)
+
+
+@vectorised
+def step_rows(
+    X: Buffer, index: Buffer, at: Value, ahead: Value, constant: Value,
+    residuals: Buffer, steps: Buffer, keeps: Buffer, theta: Buffer, intercept: Buffer,
+) -> None:  # fmt: skip
+    """For each of `CHAINED` rows in turn: θ ← keep · θ + step · (x·θ + b + residual) · x, and b likewise.
+
+    A row's effect on the later ones comes from their products, which do not wait for θ.
+    """
+    rows, coming = ([index.scalar(at + skip + offset) for offset in range(CHAINED)] for skip in (0, ahead))
+    pairs = list(combinations(range(CHAINED), 2))
+    dots, products = ([Variable(theta.zeros()) for _ in each] for each in (rows, pairs))
+
+    def multiply(j: Value, read: Callable[[Value], Value]) -> None:
+        for row in coming[: CHAINED // 2]:
+            X.prefetch(row, j)
+        values = [read(row) for row in rows]
+        for dot, value in zip(dots, values, strict=True):
+            dot.add_product(value, theta.vector(j))
+        for total, (a, b) in zip(products, pairs, strict=True):
+            total.add_product(values[a], values[b])
+
+    def spread_totals(sums: list[Variable]) -> list[Value]:
+        added = totals([each.value for each in sums])
+        return [added.pick([lane] * LANES) for lane in range(len(sums))]
+
+    _across(X, multiply)
+    _prefetch_ends(X, coming)
+    fitted, coupling = spread_totals(dots), dict(zip(pairs, spread_totals(products), strict=True))
+    unit, offset = constant.spread(), intercept.vector(0)
+    factors = [unit.like(1.0)]  # of θ, and then of each row
+    for a in range(CHAINED):
+        residual, step, keep = (each.scalar(at + a).spread() for each in (residuals, steps, keeps))
+        factor = (fitted[a] + residual + offset) * step
+        offset = unit.times_plus(factor, offset)
+        for b in range(a + 1, CHAINED):
+            fitted[b] = factor.times_plus(coupling[a, b], keep * fitted[b])
+        factors = [*(keep * each for each in factors), factor]
+    intercept.store(offset, 0)
+
+    def update(j: Value, read: Callable[[Value], Value]) -> None:
+        for row in coming[CHAINED // 2 :]:
+            X.prefetch(row, j)
+        total = factors[0] * theta.vector(j)
+        for factor, row in zip(factors[1:], rows, strict=True):
+            total = factor.times_plus(read(row), total)
+        theta.store(total, j)
+
+    _across(X, update)

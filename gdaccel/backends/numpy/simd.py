@@ -48,6 +48,9 @@ class Value:
     def __mul__(self, other: "Value | float") -> "Value":
         return self._arithmetic("mul", other)
 
+    def __or__(self, other: int) -> "Value":
+        return self._arithmetic("or_", other)
+
     def __neg__(self) -> "Value":
         return Value(self.builder, self.builder.fneg(self.ir))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdaccel.backends.numpy.compiling import fast_subroutine, kernel, subroutine
 from gdaccel.backends.numpy.panel import new_panel
-from gdaccel.backends.numpy.rowwise import LOOKAHEAD, add_row, add_rows
+from gdaccel.backends.numpy.rowwise import CHAINED, LOOKAHEAD, add_row, add_rows, step_rows
 from gdaccel.backends.numpy.simd import LANES, LINE_BYTES, Buffer, Value, loop, vectorised
 from gdaccel.core import order
 from gdaccel.core.rows import Array, Floats, Integers
@@ -40,28 +40,29 @@ class Sweep:
     """θ and the unfinished batch's gradient, between calls that each bring some of the rows."""
 
     def __init__(self, updates: Updates, theta: Floats) -> None:
-        self._updates, self._done, self._features = updates, 0, len(theta) - 1
+        self._updates, self._features, k = updates, len(theta) - 1, theta.shape[1]
         # Each row holds the coefficients, zeros up to a whole vector, and then the intercept.
-        self._theta, self._decay, self._pending = (
-            new_panel(theta.shape[1], len(theta) + LANES) for _ in range(3)
-        )
-        for padded, values in ((self._theta, theta), (self._decay, updates.decay)):
+        self._theta, decays, pending, spare = new_panel(4 * k, len(theta) + LANES).reshape(4, k, -1)
+        for padded, values in ((self._theta, theta), (decays, updates.decay)):
             padded[:, : self._features], padded[:, -1] = values[1:].T, values[0]
+        self._targets = list(zip(self._theta, decays, pending, spare, strict=True))
+        self.restart(updates.rates)
 
     @property
     def theta(self) -> Floats:
         return np.concatenate([self._theta[None, :, -1], self._theta[:, : self._features].T])
 
+    def restart(self, rates: Floats) -> None:
+        """For another run of as many rows."""
+        self._rates, self._done = rates, 0
+
     def advance(self, X: Array, index: Integers, Y: Floats, weights: Floats) -> None:
-        """X's rows must be contiguous. Y and the weights are already in the order of `index`."""
-        updates = self._updates
-        for target, (theta, decay, pending) in enumerate(
-            zip(self._theta, self._decay, self._pending, strict=True)
-        ):
+        """X's rows must be contiguous. Y and the weights, if any, are already in the order of `index`."""
+        updates, work = self._updates, np.empty((3, len(Y)))
+        for target, state in enumerate(self._targets):
             _advance(
-                X, updates.rates, index, _rows_ahead(X), self._done, updates.size, int(updates.batch_size),
-                float(updates.constant), float(updates.weight_scale), int(decay.any()),
-                -Y[:, target], weights.copy(), theta, decay, pending,
+                X, self._rates, index, _rows_ahead(X), self._done, updates.size, int(updates.batch_size),
+                float(updates.constant), float(updates.weight_scale), Y, target, weights, work, *state,
             )  # fmt: skip
         self._done += len(Y)
 
@@ -112,25 +113,37 @@ def _dot(a: Array, b: Array, start: int, stop: int) -> float:
     return total
 
 
+@subroutine
+def _decays_evenly(decay: Array, n: int) -> bool:
+    even = decay[len(decay) - 1] == 0
+    for j in range(n):
+        even &= decay[j] == decay[0]
+    return bool(even)
+
+
 @kernel(inputs=2)
 def _advance(
     X: Array, rates: Array, index: Array, ahead: int, done: int, total: int, batch: int, constant: float,
-    weight_scale: float, penalised: int,
-    residuals: Array, weights: Array, theta: Array, decay: Array, pending: Array,
+    weight_scale: float, Y: Array, target: int, w: Array,
+    work: Array, theta: Array, decay: Array, pending: Array, spare: Array,
 ) -> None:  # fmt: skip
-    """`residuals` arrives holding −y. `done` of the run's `total` rows came in earlier calls."""
-    count, last = len(residuals), len(theta) - 1
-    intercept = theta[last]
-    if batch == 1 and not penalised:
-        # The row's own step goes straight into θ.
-        for i in range(np.uint64(count)):
-            weights[i] *= -weight_scale * rates[np.uint64(done) + i]
-            residuals[i] += constant * intercept
-            add_row(X, index, i, ahead, theta, theta, residuals, weights, theta)
-            intercept += constant * weights[i] * residuals[i]
-        theta[last] = intercept
-        return
-    start, number = 0, done // batch
+    """`done` of the run's `total` rows came in earlier calls. An empty `w` means ones."""
+    count, last = len(Y), len(theta) - 1
+    intercept, residuals, weights, keeps = theta[last], work[0], work[1], work[2]
+    for i in range(np.uint64(count)):
+        residuals[i] = -Y[i, target]
+        weights[i] = w[i] if len(w) else 1.0
+    start = count - count % CHAINED if batch == 1 and _decays_evenly(decay, X.shape[1]) else 0
+    for i in range(np.uint64(start)):
+        rate = rates[np.uint64(done) + i]
+        weights[i] *= -weight_scale * rate
+        keeps[i] = 1 - rate * decay[0]
+    for i in range(LANES):
+        spare[i] = constant * intercept
+    for i in range(0, start, CHAINED):
+        step_rows(X, index, i, ahead, constant, residuals, weights, keeps, theta, spare)
+    intercept = spare[0] if constant else intercept
+    number = (done + start) // batch
     while start < count:
         end_of_batch = min((number + 1) * batch, total) - done
         stop = min(end_of_batch, count)

@@ -2,11 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
-from typing import Any, Generic
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -15,6 +17,9 @@ from gdaccel.core.sums import S, merged
 
 _ALIGNMENT = 64
 _PIECES_PER_THREAD = 4
+_FEWEST_PREPARED_AHEAD, _MOST_PREPARED_AHEAD = 3, 5
+
+T = TypeVar("T")
 
 
 def thread_limit() -> int:
@@ -38,8 +43,7 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int)
     wanted = max(-(-rows // most), min(rows // least, _PIECES_PER_THREAD * threads))
     wanted = -(-wanted // threads) * threads if wanted > threads else wanted
     job = _Job(work, spans(0, rows, -(-rows // (wanted * _ALIGNMENT)) * _ALIGNMENT))
-    # The context carries NumPy's error state.
-    futures = [_pool().submit(copy_context().run, job.run) for _ in range(min(threads, wanted) - 1)]
+    futures = [_submit(threads, job.run) for _ in range(min(threads, wanted) - 1)]
     try:
         job.run()
     finally:
@@ -50,6 +54,27 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int)
     for future in started:
         future.result()
     return job.total[0]
+
+
+def prepared_ahead(prepare: Callable[[slice], T], pieces: Sequence[slice]) -> Iterator[T]:
+    """Each piece's result, in order. Other threads prepare the next few, and this one too if it would wait."""
+    if len(pieces) < _FEWEST_PREPARED_AHEAD or (threads := thread_limit()) < 2:
+        yield from map(prepare, pieces)
+        return
+    upcoming, queue = iter(pieces), deque[tuple[slice, "Future[T]"]]()
+    try:
+        for _ in pieces:
+            for piece in islice(upcoming, min(threads + 1, _MOST_PREPARED_AHEAD) - len(queue)):
+                queue.append((piece, _submit(threads, prepare, piece)))
+            for position in range(len(queue)):
+                piece, future = queue[position]
+                if not queue[0][1].done() and future.cancel():
+                    queue[position] = piece, (future := Future())
+                    future.set_result(prepare(piece))
+            yield queue.popleft()[1].result()
+    finally:
+        for _, future in queue:
+            future.cancel()
 
 
 class _Job(Generic[S]):
@@ -87,9 +112,14 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _submit(threads: int, work: Callable[..., T], *arguments: Any) -> "Future[T]":
+    # The context carries NumPy's error state.
+    return _pool(threads - 1).submit(copy_context().run, work, *arguments)
+
+
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), thread_name_prefix="gdaccel")
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix="gdaccel")
 
 
 if hasattr(os, "register_at_fork"):
