@@ -1,39 +1,59 @@
 """The n × n algebra of an ordinary fit, done without waking BLAS's threads where that is affordable.
 
 Once woken, OpenBLAS's threads spin for about 0.1 s, which halves the speed of the pass that follows.
-LAPACK's packed routines and `einsum` use none.
+Products of small tiles and `einsum` use none.
 """
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from gdaccel.core.rows import Floats
 
-# Below these sizes OpenBLAS starts no threads; above them, the blocked routines gain more than is lost.
-_PACKED_SIZES = range(100, 400)
+# Below these sizes OpenBLAS starts no threads; above them, its threads gain more than is lost.
+_TILED_SIZES = range(100, 1600)
+_TILE = 64
 _THREADED_PRODUCT_VALUES = 1 << 16
 _MOST_BANDED = 128
 
 
 def cholesky(symmetric: Floats) -> tuple[Floats, bool]:
     """The upper factor, and whether it failed. May overwrite its argument."""
-    n = len(symmetric)
-    if n not in _PACKED_SIZES:
+    if len(symmetric) not in _TILED_SIZES:
         triangle, status = lapack.dpotrf(symmetric.T, overwrite_a=True)
         return triangle, status != 0
-    packed, status = lapack.dpptrf(n, lapack.dtrttp(symmetric.T)[0])
-    return lapack.dtpttr(n, packed)[0], status != 0
+    triangle, tiles = _tiled(symmetric)
+    for k, row in enumerate(tiles):
+        row[:k] = 0
+        row[k:] -= (tiles[:k, k, None].mT @ tiles[:k, k:]).sum(axis=0)
+        row[k], status = lapack.dpotrf(row[k])
+        if status:
+            return triangle, True
+        # Multiplying by an inverse is as accurate as a triangular solve after one correction.
+        undo, rest = lapack.dtrtri(row[k])[0].T, row[k + 1 :]
+        solved = undo @ rest
+        rest[:] = solved + undo @ (rest - row[k].T @ solved)
+    return triangle, False
 
 
 def inverse(triangle: Floats) -> Floats:
     """Of an upper triangle."""
-    n = len(triangle)
-    if n not in _PACKED_SIZES:
-        return lapack.dtrtri(triangle)[0] if n else triangle
-    packed, columns = lapack.dtrttp(triangle)[0], np.eye(n)
-    for size, column in enumerate(columns, start=1):
-        column[:size] = blas.dtpsv(size, packed, column[:size])
-    return columns.T
+    if len(triangle) not in _TILED_SIZES:
+        return lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    result, tiles = _tiled(triangle)
+    for k in range(len(tiles)):
+        tiles[k, k] = lapack.dtrtri(tiles[k, k])[0]
+        for i in range(k):
+            tiles[i, k] = -(tiles[i, i:k] @ tiles[i:k, k]).sum(axis=0) @ tiles[k, k]
+    return result
+
+
+def _tiled(square: Floats) -> tuple[Floats, Floats]:
+    """A copy, and a view of it as a grid of tiles, filled out with the identity."""
+    n, count = len(square), -(-len(square) // _TILE)
+    side = -(-n // (8 * count)) * 8
+    padded = np.eye(count * side, count * side + 8)  # so that rows do not all fall into one cache set
+    padded[:n, :n] = square
+    return padded[:n, :n], padded[:, :-8].reshape(count, side, count, side).swapaxes(1, 2)
 
 
 def eigh(symmetric: Floats) -> tuple[Floats, Floats]:

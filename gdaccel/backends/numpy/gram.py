@@ -25,7 +25,7 @@ from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, Gram
 # A tile's sums and operands must all stay in registers: 32 of them with AVX-512, and 16 with AVX2.
 SIDE = 4 if HAS_AVX512 else 3
 _FIRST_CACHE_BYTES = 24 << 10
-_SECOND_CACHE_BYTES = 384 << 10
+_SECOND_CACHE_BYTES = 480 << 10
 _COLUMN_BYTES = 2048
 _PANELS_A_SUM = 32
 
@@ -35,7 +35,7 @@ def gram_of(X: Array, Y: Array, w: Array, shift: Floats, dtype: type) -> Gram:
     n, k, size = X.shape[1], Y.shape[1], np.dtype(dtype).itemsize
     height, width = (-(-count // SIDE) * SIDE for count in (n + 1, n + 1 + k))
     in_first_cache = _FIRST_CACHE_BYTES // (width * size) // GRANULE * GRANULE
-    length = min(in_first_cache, 512) if in_first_cache >= 128 else _COLUMN_BYTES // size * (1 + (n > 200))
+    length = min(in_first_cache, 512) if in_first_cache >= 128 else _COLUMN_BYTES // size
     strip = _SECOND_CACHE_BYTES // (length * size) // SIDE * SIDE
     products, squares, tally = np.zeros((height, width)), np.zeros((width, 1)), np.zeros(3)
     roots, panel = new_panel(1, length)[0], new_panel(width, length, dtype)

@@ -1,6 +1,7 @@
 """Residuals and their products for rows that are contiguous in memory, visited in any order."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -46,23 +47,24 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
         residuals[at:] += (X[rows] − shift) · beta
         sums += (weights[at:] ∘ residuals[at:]) · (X[rows] − shift), unless `sums` is empty
 
-    `shift`, `beta` and `sums` are padded with zeros to whole vectors. Only `consecutive` rows are shifted.
+    `shift`, `beta` and `sums` are padded with zeros to whole vectors. Only `consecutive` rows are shifted,
+    and for them `index` is just the first row's number.
     """
 
     def emit(
-        X: Buffer, index: Buffer, at: Value, ahead: Value, shift: Buffer, beta: Buffer,
+        X: Buffer, index: Any, at: Value, ahead: Value, shift: Buffer, beta: Buffer,
         residuals: Buffer, weights: Buffer, sums: Buffer,
     ) -> None:  # fmt: skip
-        rows = [index.scalar(at + offset) for offset in range(size)]
-        coming = [index.scalar(at + ahead + offset) for offset in range(size)]
+        row_at = index.__add__ if consecutive else index.scalar
+        rows, coming = ([row_at(at + skip + offset) for offset in range(size)] for skip in (0, ahead))
         dots = [Variable(beta.zeros()) for _ in rows]
 
         def values(j: Value, read: Callable[[Value], Value]) -> list[Value]:
             return [read(row) - shift.vector(j) if consecutive else read(row) for row in rows]
 
-        def prefetch(j: Value, half: int) -> None:
-            """Half of the coming rows in each loop, so that memory is never idle."""
-            own = coming[half * size // 2 : (half + 1) * size // 2] if size > 1 else coming[half:]
+        def prefetch(j: Value, part: int, parts: int) -> None:
+            """A share of the coming rows in each loop, so that memory is never idle."""
+            own = coming[part * size // parts : (part + 1) * size // parts]
             if consecutive:
                 # In the order of their addresses, which the processor's own prefetcher follows.
                 for column in range(0, len(own) * LANES, LINE_BYTES // X.itemsize):
@@ -71,13 +73,17 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
                 for row in own:
                     X.prefetch(row, j)
 
-        def multiply(j: Value, read: Callable[[Value], Value]) -> None:
-            prefetch(j, 0)
+        def multiply(parts: int, j: Value, read: Callable[[Value], Value]) -> None:
+            prefetch(j, 0, parts)
             for dot, value in zip(dots, values(j, read), strict=True):
                 dot.add_product(value, beta.vector(j))
 
-        _across(X, multiply)
-        if not consecutive:
+        if consecutive:
+            for comparison, parts in (("==", 1), ("!=", 2)):
+                with when(sums.shape[0], comparison, 0):
+                    _across(X, partial(multiply, parts))
+        else:
+            _across(X, partial(multiply, 2))
             _prefetch_ends(X, coming)
         residual = totals([dot.value for dot in dots]) + residuals.vector(at, lanes=size)
         residuals.store(residual, at)
@@ -85,7 +91,7 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
         factors = [weighted.pick([offset] * LANES) for offset in range(size)]
 
         def accumulate(j: Value, read: Callable[[Value], Value]) -> None:
-            prefetch(j, 1)
+            prefetch(j, 1, 2)
             total = sums.vector(j)
             for factor, value in zip(factors, values(j, read), strict=True):
                 total = factor.times_plus(value, total)
@@ -93,9 +99,6 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
 
         with when(sums.shape[0], ">", 0):
             _across(X, accumulate)
-        if consecutive:
-            with when(sums.shape[0], "==", 0):
-                _across(X, lambda j, _: prefetch(j, 1))
 
     return vectorised(emit)
 
