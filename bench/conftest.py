@@ -4,7 +4,7 @@ from importlib.metadata import PackageNotFoundError, version
 from threadpoolctl import threadpool_info
 
 from bench.harness import product_rate, read_bandwidth
-from gdaccel.backends.numpy.threads import thread_limit
+from gdaccel.backends.threads import thread_limit
 
 # JAX would otherwise reserve most of a GPU, and starve CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

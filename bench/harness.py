@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gdaccel.backends.numpy.threads import thread_limit
+from gdaccel.backends.threads import thread_limit
 from gdaccel.cli.workloads import NOISE, make_table
 
 QUICK = bool(os.environ.get("GDACCEL_BENCH_QUICK"))

@@ -29,7 +29,9 @@ def test_float64_without_the_global_flag():
 def test_no_product_can_use_tf32():
     rows = Rows(np.ones((8, 3), np.float32), np.ones((8, 1), np.float32))
     with gd.get_backend("jax").scope():
-        program = str(jax.make_jaxpr(lambda rows: compiled.reduce(portable.gram, 4, rows, np.zeros(4)))(rows))
+        program = str(
+            jax.make_jaxpr(lambda rows: compiled.reduce(portable.gram, 4, rows, 0, 8, np.zeros(4)))(rows)
+        )
     assert program.count("dot_general") == program.count("precision=(Precision.HIGHEST") > 0
 
 

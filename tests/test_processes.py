@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gdaccel as gd
-from gdaccel.backends.numpy import threads
+from gdaccel.backends import threads
 from gdaccel.core.sums import Projection
 
 LARGE = """

@@ -44,6 +44,9 @@ class BlockwiseBackend(ABC):
     @abstractmethod
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array: ...
 
+    def as_column(self, vector: Array) -> Array:
+        return vector[:, None]
+
     def moments(self, rows: Rows, shift: Floats) -> Moments:
         return self.reduce(portable.moments, rows, self.block_rows(rows), shift)
 

@@ -8,7 +8,17 @@ from typing import Any
 
 from gdaccel.core import doubled
 from gdaccel.core.rows import Array, Rows
-from gdaccel.core.sums import FLOAT64_ROUNDING, SATURATED, Gram, HeldOut, Moments, Projection, Scatter, Slope
+from gdaccel.core.sums import (
+    FLOAT32_ROUNDING,
+    FLOAT64_ROUNDING,
+    SATURATED,
+    Gram,
+    HeldOut,
+    Moments,
+    Projection,
+    Scatter,
+    Slope,
+)
 
 
 def moments(xp: Any, rows: Rows, shift: Array) -> Moments:
@@ -20,18 +30,24 @@ def moments(xp: Any, rows: Rows, shift: Array) -> Moments:
     return Moments(tally(xp, rows), weighted.sum(axis=0), (weighted * shifted).sum(axis=0), lengths.max())
 
 
-def gram(xp: Any, rows: Rows, shift: Array) -> Gram:
+def gram(xp: Any, rows: Rows, shift: Array, rough: bool = False) -> Gram:
     n, k = rows.X.shape[1], rows.Y.shape[1]
     # With a row for each column, XLA's product is about twice as fast.
     P = xp.concatenate([xp.ones((1, rows.size)), (rows.X - shift[:n]).T, (rows.Y - shift[n:]).T])
     if rows.w is not None:
         P = P * xp.sqrt(rows.w.astype("float64"))
+    P = P.astype("float32") if rough else P
     if k <= n + 1:
         products = P @ P.T
         products, squares = products[: n + 1], products.diagonal()[n + 1 :]
     else:
         products, squares = P[: n + 1] @ P.T, (P[n + 1 :] ** 2).sum(axis=1)
-    return Gram(tally(xp, rows), products, squares, xp.asarray(FLOAT64_ROUNDING))
+    if rough:
+        products, squares = products.astype("float64"), squares.astype("float64")
+    # A library's product runs longer sums than the kernels do.
+    return Gram(
+        tally(xp, rows), products, squares, xp.asarray(8 * FLOAT32_ROUNDING if rough else FLOAT64_ROUNDING)
+    )
 
 
 def project(xp: Any, rows: Rows, shift: Array, directions: Array) -> Projection:

@@ -36,6 +36,9 @@ class Backend(Protocol):
     def to_device(self, array: Array) -> Array:
         """This backend's own array with the same values."""
 
+    def as_column(self, vector: Array) -> Array:
+        """(m, 1), with no copy where the library allows."""
+
     def resident(self, rows: Rows, *, random_access: bool) -> Rows:
         """The rows as they are best kept for many passes: moved or reordered once, where that fits."""
 

@@ -35,7 +35,9 @@ class MemorySource:
 
         targets = beside_features("y", y.values)
         w = None if weights is None else beside_features("sample_weight", weights.values)
-        return cls(backend, schema, Rows(features, targets[:, None] if schema.flat_target else targets, w))
+        return cls(
+            backend, schema, Rows(features, backend.as_column(targets) if schema.flat_target else targets, w)
+        )
 
     @property
     def size(self) -> int:
@@ -64,7 +66,7 @@ def as_features(backend: Backend, X: Array) -> Array:
     """X as a matrix that this backend reads; a vector is one feature."""
     X = backend.adopt(X)
     _require_shape("X", X, "(m, n) or (m,)", X.ndim in (1, 2))
-    return X[:, None] if X.ndim == 1 else X
+    return backend.as_column(X) if X.ndim == 1 else X
 
 
 def schema_of(X: Matrix, y: Matrix, weights: Matrix | None) -> Schema:

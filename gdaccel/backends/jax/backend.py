@@ -1,7 +1,8 @@
 """Feeds rows to the jitted programs, in true float64 and without touching JAX's global settings."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,10 +11,11 @@ import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend, can_chain, row_shares
-from gdaccel.backends.host import adopt_on_host, row_major
-from gdaccel.backends.jax import compiled, differentiated
-from gdaccel.core.rows import Array, Floats, Rows, is_native_float, is_on_host
-from gdaccel.core.sums import S, Slope, merged
+from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, row_major
+from gdaccel.backends.jax import compiled, differentiated, narrow
+from gdaccel.backends.threads import reduce_rows
+from gdaccel.core.rows import Array, Floats, Rows, is_native_float, is_on_host, spans
+from gdaccel.core.sums import Gram, S, Slope, merged
 from gdaccel.core.updates import Updates
 
 _CPU_BLOCK_VALUES = 1 << 17
@@ -22,6 +24,11 @@ _STAGED_VALUES = 1 << 21
 _FEWEST_STAGED_ROWS = 32
 # XLA's CPU client shares a host buffer that is aligned to this, instead of copying it.
 _ALIGNMENT = 64
+_GPU_ALIGNMENT = 16  # which XLA requires of an argument
+# From here, a CPU gains more from float32 products than a refining pass costs.
+_ROUGH_FEATURES = 256
+_ROUGH_BLOCK_ROWS = 1024
+_rough_gram = partial(portable.gram, rough=True)
 
 
 class JaxBackend(BlockwiseBackend):
@@ -57,16 +64,20 @@ class JaxBackend(BlockwiseBackend):
             array = array if array.devices() == {self.device} else self.to_device(array)
             # A mesh, even of this one device, puts its axes into the array's type; its shard has none.
             return array.addressable_data(0) if hasattr(array.sharding, "mesh") else array
-        if is_on_host(array) or self.on_cpu or array.__dlpack_device__()[0] == 1:
+        if is_on_host(array) or self.on_cpu or array.__dlpack_device__()[0] in DLPACK_HOST_DEVICES:
             return adopt_on_host(array)
         with self.scope():
-            try:
-                shared = jax.dlpack.from_dlpack(array)
-            except jax.errors.JaxRuntimeError:  # XLA takes no view with gaps; PyTorch and CuPy can close them
-                shared = jax.dlpack.from_dlpack(
-                    array.contiguous() if hasattr(array, "contiguous") else array.copy()
-                )
-            return self.to_device(shared)
+            with suppress(jax.errors.JaxRuntimeError):  # XLA takes no view with gaps
+                if (shared := jax.dlpack.from_dlpack(array)).unsafe_buffer_pointer() % _GPU_ALIGNMENT == 0:
+                    return self.to_device(shared)
+            return self.to_device(
+                jax.dlpack.from_dlpack(array.clone() if hasattr(array, "clone") else array.copy())
+            )
+
+    def as_column(self, vector: Array) -> Array:
+        # JAX would copy it; on a CPU, NumPy's view of it is shared both ways.
+        shared = self.on_cpu and not is_on_host(vector) and is_native_float(vector)
+        return self.to_device(np.asarray(vector)[:, None]) if shared else vector[:, None]
 
     def to_host(self, array: Array) -> Array:
         return adopt_on_host(array)
@@ -93,8 +104,16 @@ class JaxBackend(BlockwiseBackend):
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return compiled.solve_unit_lower(matrix, vector)
 
+    def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
+        if self.on_cpu and rows.width <= narrow.WIDEST_GRAM:
+            return self.reduce(narrow.gram, rows, narrow.BLOCK_ROWS, shift)
+        if self.on_cpu and rough and rows.X.dtype == np.float32 and rows.X.shape[1] >= _ROUGH_FEATURES:
+            return self.reduce(_rough_gram, rows, _ROUGH_BLOCK_ROWS, shift)
+        return super().gram(rows, shift)
+
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
-        run = differentiated.gradient if self.autodiff else portable.gradient
+        is_narrow = self.on_cpu and rows.width <= narrow.WIDEST_GRADIENT and theta.shape[1] == 1
+        run = (differentiated if self.autodiff else narrow if is_narrow else portable).gradient
         return self.reduce(run, rows, self.block_rows(rows), shift, theta)
 
     def penalty_gradient(self, theta: Floats, l2: Floats) -> Floats:
@@ -114,18 +133,25 @@ class JaxBackend(BlockwiseBackend):
 
     def reduce(self, run: Callable[..., S], rows: Rows, block_rows: int, *arguments: Floats) -> S:
         block = _power_of_two_within(block_rows)
+        size = max(block, _power_of_two_within(_STAGED_VALUES // rows.width))
 
-        def on_device(part: Rows) -> Any:
-            sums = compiled.reduce(run, block, part, *arguments)
-            return sums._make(map(np.array, sums))
+        def of_span(span: slice) -> Any:
+            with self.scope():
+                if rows.on_host:
+                    padded = _padded_size(span.stop - span.start)
+                    sums = compiled.reduce(
+                        run, block, self._staged(rows.take(span), padded), 0, padded, *arguments
+                    )
+                else:
+                    sums = compiled.reduce(run, block, rows, span.start, span.stop, *arguments)
+                return sums._make(map(np.array, sums))
 
-        with self.scope():
-            if not rows.on_host:
-                return on_device(rows)
-            size = max(block, _power_of_two_within(_STAGED_VALUES // rows.width))
-            return merged(
-                on_device(self._staged(part, _padded_size(part.size))) for part in rows.blocks(size)
-            )
+        if not self.on_cpu:
+            return merged(map(of_span, spans(0, rows.size, size if rows.on_host else rows.size)))
+        # XLA runs a loop's small steps on one core.
+        return reduce_rows(
+            of_span, rows.size, least=size, most=size if rows.on_host else rows.size, unit=size
+        )
 
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
         with self.scope():

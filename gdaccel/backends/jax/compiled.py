@@ -19,19 +19,27 @@ solve_unit_lower = partial(solve_triangular, lower=True, unit_diagonal=True)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def reduce(run: Callable[..., Any], block: int, rows: Rows, *arguments: Array) -> Any:
-    """The merged results of a pass over blocks of the rows, so that its temporaries stay one block large."""
-    whole = rows.size // block
-    if whole < 2:
+def reduce(
+    run: Callable[..., Any], block: int, rows: Rows, start: Array, stop: Array, *arguments: Array
+) -> Any:
+    """The merged results of a pass over these rows, a block at a time so that its temporaries stay small.
+
+    `start` is a multiple of `block`, and so is `stop` unless it is the end.
+    """
+    if rows.size <= block:
         return run(jnp, rows, *arguments)
 
-    def add_block(number: Array, total: Any) -> Any:
-        part = rows.map(lambda array: lax.dynamic_slice_in_dim(array, number * block, block))
-        return total.merge(run(jnp, part, *arguments))
+    def of_block(number: Array) -> Any:
+        return run(
+            jnp, rows.map(lambda array: lax.dynamic_slice_in_dim(array, number * block, block)), *arguments
+        )
 
-    # The last block takes the rows left over.
-    first = rows.take(slice((whole - 1) * block, None))
-    return lax.fori_loop(0, whole - 1, add_block, run(jnp, first, *arguments))
+    total = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, start))
+    if left := rows.size % block:
+        last = rows.take(slice(rows.size - left, None))
+        sums = run(jnp, last, *arguments)
+        total = jax.tree.map(partial(jnp.where, stop == rows.size), sums, total)
+    return lax.fori_loop(start // block, stop // block, lambda i, total: total.merge(of_block(i)), total)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

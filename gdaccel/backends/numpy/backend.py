@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.host import adopt_on_host, row_major
 from gdaccel.backends.numpy.maps import sweep_by_maps
-from gdaccel.backends.numpy.threads import thread_limit
+from gdaccel.backends.threads import thread_limit
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sums import Gram, Moments, Projection, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates

@@ -12,7 +12,7 @@ from gdaccel.backends.numpy.moments import moments_of
 from gdaccel.backends.numpy.rowwise import LOOKAHEAD
 from gdaccel.backends.numpy.simd import LANES
 from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
-from gdaccel.backends.numpy.threads import prepared_ahead, reduce_rows
+from gdaccel.backends.threads import prepared_ahead, reduce_rows
 from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
 from gdaccel.core.sums import Gram, Moments, Projection, S, Slope
 from gdaccel.core.updates import Epochs, Updates

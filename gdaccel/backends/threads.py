@@ -1,4 +1,4 @@
-"""Runs GIL-free kernels on ranges of rows. Numba's own threads fail after a fork or with two callers."""
+"""Runs GIL-free work on ranges of rows. Numba's own threads fail after a fork or with two callers."""
 
 import os
 import threading
@@ -15,7 +15,6 @@ from threadpoolctl import ThreadpoolController
 from gdaccel.core.rows import spans
 from gdaccel.core.sums import S, merged
 
-_ALIGNMENT = 64
 _PIECES_PER_THREAD = 4
 _FEWEST_PREPARED_AHEAD, _MOST_PREPARED_AHEAD = 3, 5
 
@@ -31,8 +30,8 @@ def thread_limit() -> int:
     return min(limits)
 
 
-def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int) -> S:
-    """Merges `work` over pieces of range(rows), each of about `least` to `most` rows.
+def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int, unit: int = 64) -> S:
+    """Merges `work` over pieces of range(rows), each of about `least` to `most` rows, in whole `unit`s.
 
     Threads take pieces as they come free, so one that shares its core holds nobody up. The pieces
     and the order of merging depend only on the sizes and the thread count, and so do the result's bits.
@@ -42,7 +41,7 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int)
     threads = thread_limit()
     wanted = max(-(-rows // most), min(rows // least, _PIECES_PER_THREAD * threads))
     wanted = -(-wanted // threads) * threads if wanted > threads else wanted
-    job = _Job(work, spans(0, rows, -(-rows // (wanted * _ALIGNMENT)) * _ALIGNMENT))
+    job = _Job(work, spans(0, rows, -(-rows // (wanted * unit)) * unit))
     futures = [_submit(threads, job.run) for _ in range(min(threads, wanted) - 1)]
     try:
         job.run()
