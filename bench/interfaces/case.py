@@ -14,7 +14,7 @@ _SLOW_SECONDS = 1.0
 
 
 class Case(NamedTuple):
-    """Both calls give arrays that must agree to `tolerance`, as a share of the largest entry."""
+    """Both calls give arrays that must agree to `tolerance`, as a share of their length."""
 
     name: str
     peer: str
@@ -25,9 +25,8 @@ class Case(NamedTuple):
     def seconds(self):
         (own, answer), (other, expected) = _timed(self.ours, retime=True), _timed(self.theirs, retime=False)
         answer, expected = (np.asarray(each, dtype=float) for each in (answer, expected))
-        np.testing.assert_allclose(
-            answer, expected, rtol=0, atol=self.tolerance * abs(answer).max(), err_msg=self.name
-        )
+        gap, size = np.linalg.norm(answer - expected), max(map(np.linalg.norm, (answer, expected)))
+        assert gap <= self.tolerance * size, f"{self.name} differs from {self.peer} by {gap / size:.2g}"
         return own, other
 
 

@@ -28,7 +28,10 @@ def host_floats(value: Any, argument: str) -> Floats:
 
 def pose(source: Source, fit_intercept: bool, l2: Any) -> Problem:
     require_flag("fit_intercept", fit_intercept)
-    penalties, k = host_floats(l2, "l2"), source.schema.targets
+    k = source.schema.targets
+    if type(l2) is float and 0 <= l2 < np.inf:
+        return Problem(source, bool(fit_intercept), np.array([l2] * k))
+    penalties = host_floats(l2, "l2")
     if penalties.shape not in ((), (k,)):
         raise ValueError(
             f"l2 must be a number, or one for each of the {k} targets; it has shape {penalties.shape}"

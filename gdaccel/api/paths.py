@@ -75,7 +75,7 @@ def ridge_path(
         for held_out, mean_square in validation.scores(lambda _: penalties):
             cv_loss += mean_square * (held_out.spread.weight / (2 * covariance.spread.weight))
         ridges = Ridges(source, covariance, bool(fit_intercept))
-        thetas = np.array([ridges.theta(l2) for l2 in penalties])
+        thetas = ridges.thetas(penalties)
         problem = pose(source, fit_intercept, penalties[cv_loss.argmin(axis=0)])
         best = present(problem, solve_measured(problem, covariance))
     if source.schema.flat_target:

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from gdaccel.backends import numpy
 from gdaccel.backends.host import DLPACK_HOST_DEVICES
 from gdaccel.core.errors import BackendUnavailableError
 from gdaccel.core.protocols import Backend
@@ -67,7 +68,7 @@ def every_backend() -> list[Backend]:
 def backend_for(array: Array) -> Backend:
     """The backend of the library and device where this array lives."""
     if is_on_host(array):
-        return get_backend("numpy")
+        return numpy.create(None)
     if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
         return get_backend("jax", device=min(array.devices(), key=lambda device: device.id))
     kind, number = array.__dlpack_device__()

@@ -1,5 +1,6 @@
 """What all the estimators share: opening the data, the fitted attributes, `predict` and `score`."""
 
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,7 +53,10 @@ class LinearModel(RegressorMixin, BaseEstimator):
     def _known_features(self, X: Any) -> Any:
         check_is_fitted(self)
         features = inputs.features(X, self)
-        validate_data(self, _named(X, features), reset=False, skip_check_array=True)
+        # Looking for column names takes as long as a small prediction.
+        plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if not (plain and features.shape[1:] == (getattr(self, "n_features_in_", None),)):
+            validate_data(self, _named(X, features), reset=False, skip_check_array=True)
         return features
 
     def _read(self, X: Any, y: Any, sample_weight: Any, *, continuing: bool = False) -> tuple[Any, Any, Any]:
@@ -94,4 +98,6 @@ def _named(X: Any, features: Any) -> Any:
 def _is_finite(values: Any) -> bool:
     if hasattr(values, "__array_namespace__"):
         return bool(values.__array_namespace__().isfinite(values).all())
-    return bool((abs(values) < np.inf).all())
+    # CuPy computes on its current device, which need not be the array's.
+    with values.device if hasattr(values.device, "__enter__") else nullcontext():
+        return bool((abs(values) < np.inf).all())

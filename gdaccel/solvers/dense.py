@@ -70,6 +70,9 @@ def eigh(symmetric: Floats) -> tuple[Floats, Floats]:
 
 
 def product(matrix: Floats, vectors: Floats) -> Floats:
+    """`vectors` may be a stack, which is multiplied as one matrix."""
+    if vectors.ndim == 3 and matrix.size > _THREADED_PRODUCT_VALUES and len(vectors) > 1:
+        return np.tensordot(matrix, vectors, (1, 1)).swapaxes(0, 1)
     if vectors.shape[1:] == (1,) and matrix.size > _THREADED_PRODUCT_VALUES:
         return np.einsum("ij,jk->ik", matrix, vectors)
     return matrix @ vectors

@@ -4,6 +4,7 @@ import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
+from gdaccel.solvers import dense
 from gdaccel.solvers.curvature import Curvature, Whitening
 from gdaccel.solvers.normal import accuracy_goal, solve_factored
 from gdaccel.solvers.problem import Problem, moved
@@ -28,31 +29,36 @@ class Ridges:
         used = self._variance[self.vectors.any(axis=1)]
         self._scale_ratio = (used.max() / used.min()) ** 0.5 if len(used) else 1.0
 
-    def theta(self, l2: float, *, for_scoring: bool = False) -> Floats:
-        """(n + 1, k), in the user's units. It reads the rows only if its error estimate asks for that."""
-        covariance, curvatures = self.covariance, self.values + l2
-        rotated = self.cross / curvatures[:, None]
-        beta = self.vectors @ rotated
-        size = np.sqrt(self._variance @ beta**2)
+    def thetas(self, l2s: Floats, *, for_scoring: bool = False) -> Floats:
+        """(len(l2s), n + 1, k), in the user's units. It reads the rows only where an error estimate asks."""
+        covariance, curvatures = self.covariance, self.values + l2s[:, None]
+        rotated = self.cross / curvatures[..., None]
+        betas = dense.product(self.vectors, rotated)
+        size = np.sqrt(self._variance @ betas**2)
         allowed = accuracy_goal(self.source.schema) * size
         if for_scoring:
-            unexplained = self._target_variance - (rotated * self.cross).sum(axis=0)
+            unexplained = self._target_variance - (rotated * self.cross).sum(axis=1)
             allowed = np.maximum(allowed, _SCORING_GOAL * np.sqrt(np.maximum(unexplained, 0)))
         # How much the covariance's rounding is magnified, in standardised units.
-        gain = float(np.linalg.norm(self._lengths / curvatures))
-        if not (covariance.rounding * gain * (size + np.sqrt(self._target_variance)) <= allowed).all():
-            return self._refined(l2, 2 * gain)
+        gains = np.linalg.norm(self._lengths / curvatures, axis=1)
+        errors = covariance.rounding * gains[:, None] * (size + np.sqrt(self._target_variance))
         # The decomposition's own error depends on the features' units. A step on the covariance removes it.
-        spoilt = EPS * self._scale_ratio * curvatures.max(initial=0) / curvatures.min(initial=np.inf)
-        if (spoilt * size > allowed).any():
-            gradient = covariance.times(beta) + l2 * beta - covariance.cross
-            beta -= self.vectors @ (self.vectors.T @ gradient / curvatures[:, None])
-        return moved(self.through_the_mean(beta), -covariance.spread.mean[: len(beta)])
+        spread = curvatures.max(axis=1, initial=0) / curvatures.min(axis=1, initial=np.inf)
+        if (EPS * self._scale_ratio * spread[:, None] * size > allowed).any():
+            gradients = covariance.times(betas) + l2s[:, None, None] * betas - covariance.cross
+            betas -= dense.product(
+                self.vectors, dense.product(self.vectors.T, gradients) / curvatures[..., None]
+            )
+        thetas = moved(self.through_the_mean(betas), -covariance.spread.mean[: len(self.vectors)])
+        for index in np.flatnonzero(~(errors <= allowed).all(axis=1)):
+            thetas[index] = self._refined(float(l2s[index]), 2 * float(gains[index]))
+        return thetas
 
     def through_the_mean(self, beta: Floats) -> Floats:
         """θ for these slopes, with its intercept at the features' mean."""
-        n, spread = len(beta), self.covariance.spread
-        return np.concatenate([[spread.mean[n:] + (spread.mean_low[n:] - spread.mean_low[:n] @ beta)], beta])
+        n, spread = beta.shape[-2], self.covariance.spread
+        intercept = spread.mean[n:] + (spread.mean_low[n:] - spread.mean_low[:n] @ beta)
+        return np.concatenate([intercept[..., None, :], beta], axis=-2)
 
     def _refined(self, l2: float, condition: float) -> Floats:
         roots, targets = np.sqrt(self.values + l2), np.arange(self.cross.shape[1])

@@ -71,15 +71,15 @@ class Problem:
         """One pass. The loss may be infinite; see `checked`."""
         return self._point(self._slope(theta, shift, doubled), theta, shift)
 
-    def evaluate_run(self, thetas: Floats) -> Point:
-        """One pass for a run of epochs, in the user's coordinates."""
+    def evaluate_run(self, thetas: Floats, shift: Floats) -> Point:
+        """One pass for a stack of θ."""
         if len(thetas) == 1:
-            return self.evaluate(thetas[0], self.origin).as_run()
-        (count, d, k), origin = thetas.shape, self.origin
+            return self.evaluate(thetas[0], shift).as_run()
+        count, d, k = thetas.shape
         abreast = thetas.swapaxes(0, 1).reshape(d, -1)
-        sums = self.source.sum(lambda backend, rows: backend.gradients(rows, origin, abreast))
+        sums = self.source.sum(lambda backend, rows: backend.gradients(rows, shift, abreast))
         products, low = (part.reshape(d, count, k).swapaxes(0, 1) for part in (sums.products, sums.low))
-        return self._point(Slope(sums.tally, sums.squares.reshape(count, k), products, low), thetas, origin)
+        return self._point(Slope(sums.tally, sums.squares.reshape(count, k), products, low), thetas, shift)
 
     def checked(self, theta: Floats, shift: Floats) -> Point:
         """`evaluate`, for a first pass over rows that may hold bad values."""

@@ -172,7 +172,7 @@ def _short_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Iter
         rates = rates_for(rate, start.updates + done * batches, length * batches).reshape(length, batches)
         thetas = sweeper.short_epochs(start.epochs + done, theta, rates)
         theta, done = thetas[-1], done + length
-        yield problem.evaluate_run(thetas)
+        yield problem.evaluate_run(thetas, problem.origin)
 
 
 def _long_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Iterator[Point]:
@@ -190,7 +190,7 @@ def _long_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Itera
                 run.start + len(thetas), theta, rates, problem.decay, updates=updates
             )
             thetas.append(theta)
-        yield problem.evaluate_run(np.array(thetas))
+        yield problem.evaluate_run(np.array(thetas), problem.origin)
 
 
 def _whitened_epochs(sweeper: _Sweeper, first: Point, start: Start) -> Iterator[Point]:

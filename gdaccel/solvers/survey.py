@@ -61,7 +61,11 @@ class Covariance:
     root: Floats | None = None
 
     def times(self, beta: Floats) -> Floats:
-        return product(self.dense(), beta) if self.root is None else self.root.T @ (self.root @ beta)
+        return (
+            product(self.dense(), beta)
+            if self.root is None
+            else product(self.root.T, product(self.root, beta))
+        )
 
     def dense(self) -> Floats:
         if self.matrix is not None:

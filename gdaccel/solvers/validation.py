@@ -9,13 +9,14 @@ import numpy as np
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_values
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend, Source, State
-from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.solvers.path import Ridges
 from gdaccel.solvers.pooling import all_but_one, gap_between, pooled, uncentred
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.survey import Covariance, measure_covariance, measure_spread
 
 _LOSS_GOAL = 1e-7
+_VALUES_AT_ONCE = 1 << 20
 
 
 class Folds(Protocol):
@@ -68,21 +69,28 @@ class Validation:
         training = all_but_one(self.schema, list(self._parts.values()))
         for (fold, held_out), others in zip(self._parts.items(), training, strict=True):
             ridges = Ridges(self.folds.outside(fold), self._posed(others), self.fit_intercept)
-            betas = (ridges.theta(l2, for_scoring=True)[1:] for l2 in penalties(others.spread.weight))
-            yield Score(held_out, np.array([self._mean_square(fold, ridges, beta) for beta in betas]))
+            l2s = penalties(others.spread.weight)
+            groups = spans(0, len(l2s), max(1, _VALUES_AT_ONCE // held_out.cross.size))
+            yield Score(
+                held_out, np.concatenate([self._mean_squares(fold, ridges, l2s[each]) for each in groups])
+            )
 
     def _posed(self, covariance: Covariance) -> Covariance:
         return covariance if self.fit_intercept else uncentred(self.schema, covariance)
 
-    def _mean_square(self, fold: int, ridges: Ridges, beta: Floats) -> Floats:
-        held_out, trained, n = self._parts[fold], ridges.covariance.spread, len(beta)
+    def _mean_squares(self, fold: int, ridges: Ridges, l2s: Floats) -> Floats:
+        held_out, trained, n = self._parts[fold], ridges.covariance.spread, self.schema.features
         gap, variance = gap_between(trained, held_out.spread), held_out.spread.variance
-        change = (beta * (held_out.times(beta) - 2 * held_out.cross)).sum(axis=0)
-        mean_square = (gap[:n] @ beta - gap[n:]) ** 2 + (variance[n:] + change)
-        if (held_out.rounding * (variance[:n] @ beta**2 + variance[n:]) <= _LOSS_GOAL * mean_square).all():
-            return mean_square
-        problem = Problem(self.folds.inside(fold), True, np.zeros(beta.shape[1]))
-        return 2 * problem.evaluate(ridges.through_the_mean(beta), trained.mean[:n]).loss
+        betas = ridges.thetas(l2s, for_scoring=True)[:, 1:]
+        change = (betas * (held_out.times(betas) - 2 * held_out.cross)).sum(axis=1)
+        squares = (gap[:n] @ betas - gap[n:]) ** 2 + (variance[n:] + change)
+        errors = held_out.rounding * (variance[:n] @ betas**2 + variance[n:])
+        if (cancelled := ~(errors <= _LOSS_GOAL * squares).all(axis=1)).any():
+            problem = Problem(self.folds.inside(fold), True, np.zeros(self.schema.targets))
+            squares[cancelled] = (
+                2 * problem.evaluate_run(ridges.through_the_mean(betas[cancelled]), trained.mean[:n]).loss
+            )
+        return squares
 
 
 def _add_piece(fold: int, piece: Source, parts: dict[int, Covariance]) -> dict[int, Covariance]:

@@ -25,7 +25,7 @@ def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None]
         # One NumPy dtype usually means one block, and the first and last columns show whether it does.
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and _is_one_block(data):
             return data.to_numpy(), names
-    columns = [_values(series, f"{argument}, column {series.name!r},") for series in table.iter_columns()]
+    columns = [_column(table, name, dtype, argument) for name, dtype in table.schema.items()]
     return (Columns(columns) if len(columns) > 1 else columns[0][:, None]), names
 
 
@@ -76,13 +76,25 @@ def _is_one_block(frame: Any) -> bool:
     return first.base is not None and first.base is last.base
 
 
+def _column(table: "nw.DataFrame[Any]", name: str, dtype: Any, argument: str) -> NDArray[Any]:
+    # Wrapping a column takes longer than fitting a short one.
+    if dtype.is_float() or dtype.is_integer():
+        values = np.asarray(table.to_native()[name]) if dtype != nw.Int128 and dtype != nw.UInt128 else None
+        if values is not None and values.dtype.kind in "iuf":
+            return values
+    return _values(table.get_column(name), f"{argument}, column {name!r},")
+
+
 def _values(series: Any, label: str) -> NDArray[Any]:
     dtype = series.dtype
     if not (dtype.is_numeric() or dtype == nw.Boolean):
         dtype = (
             series.to_native().dtype if dtype == nw.Unknown and series.implementation.is_pandas() else dtype
         )
-        raise TypeError(f"{label} holds {dtype} values; convert or encode them as numbers")
+        raise TypeError(
+            f"{label} holds {dtype} values; convert or encode them as numbers, "
+            "or pass gd.scan(frame, target=...), which turns text into indicators"
+        )
     if dtype not in (nw.Float32, nw.Float64) and (dtype.is_decimal() or series.null_count()):
         series = series.cast(nw.Float64)
     values = series.to_numpy()

@@ -48,9 +48,13 @@ def read_argument(data: Any, argument: str) -> Matrix:
 
 def storage_precision(X: Array) -> Floats:
     """Each column's epsilon: float32's for a float32 column and float64's for any other."""
-    dtypes = [column.dtype for column in X.columns] if isinstance(X, Columns) else [X.dtype]
-    precisions = [2.0**-23 if dtype.kind == "f" and dtype.itemsize == 4 else 2.0**-52 for dtype in dtypes]
-    return np.full(X.shape[1:] or 1, precisions)
+    if isinstance(X, Columns):
+        return np.array([_epsilon(column.dtype) for column in X.columns])
+    return np.array([_epsilon(X.dtype)]).repeat(X.shape[1:] or 1)
+
+
+def _epsilon(dtype: Any) -> float:
+    return 2.0**-23 if dtype.kind == "f" and dtype.itemsize == 4 else 2.0**-52
 
 
 def _complex_error(argument: str) -> TypeError:
