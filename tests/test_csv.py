@@ -30,8 +30,12 @@ THETA = oracles.exact_theta(
 )
 
 
-@pytest.fixture
-def scan(tmp_path):
+@pytest.fixture(params=["as a small file", "as a large file"])
+def scan(request, tmp_path, monkeypatch):
+    """Python reads small files, and DuckDB large ones."""
+    if request.param == "as a large file":
+        monkeypatch.setattr("gdaccel.sources.files.delimited._PYTHON_BYTES", -np.inf)
+
     def open_text(text, target="price", **options):
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         return gd.scan(tmp_path / "t.csv", target, **options)
@@ -69,6 +73,7 @@ SAME = {
     "leading separator": re.sub("(?m)^(?=.)", ",", CLEAN),
     "spaces": CLEAN.replace(",", "  ,  "),
     "spaces before quotes": re.sub(r",([^,\n]+)", r',  "\1"', CLEAN),
+    "spaces after quotes": re.sub(r"([^,\n]+),", r'"\1" ,', CLEAN),
     "all quoted": re.sub(r"([^,\n]+)", r'"\1"', CLEAN),
     "separate accent": CLEAN.replace("ü", "u\u0308", 1),
     "capitals": CLEAN.replace("price", "PRICE"),
@@ -116,6 +121,12 @@ REFUSED = {
     "two spellings": (CLEAN.replace("Nord", "nord", 1), "'nord', 'Nord'"),
     "repeated name": (CLEAN.replace("rooms", "area"), "2 columns named 'area'"),
     "row numbers": (with_column("x", ["1"]).replace("area", ""), "column 1 has no name.*--exclude column1"),
+    "saved index": (with_column("Unnamed: 0", ["1", "2"]), "column 5 has no name.*--exclude 'Unnamed: 0'"),
+    "open quote after an inch": (
+        CLEAN.replace("Old Town", 'Old 5" Town', 1).replace("1099.75", '"1099.75'),
+        "line 6: a quote is not closed",
+    ),
+    "text after a quote": (CLEAN.replace("Old Town", '"Old" Town'), "line 4: a quote is .* out of place"),
     "identifier": (with_column("the id", list("abcdefgh")), "identifier.*--exclude 'the id'"),
     "many levels": ("x,price\n" + "".join(f"k{i},1\n" for i in range(2001)) * 3, "more than 2,000"),
     "dates": (with_column("sold", ["2024-01-05", "2024-01-06"]), "dates.*--exclude sold"),
@@ -146,6 +157,66 @@ def test_the_cause_is_named(scan, name):
 def test_a_stated_mark_settles_the_doubt(scan, decimal, slope):
     fit = gd.solve(scan("x;price\n1,234;1234\n2,500;2500\n7,000;7000\n", decimal=decimal))
     assert fit.coef == pytest.approx([slope])
+
+
+@pytest.mark.parametrize("spelling", ["-nan", "nan(ind)"])
+def test_a_nan_as_c_prints_it_is_missing(scan, spelling):
+    assert scan(f"{CLEAN}{spelling},1,Nord,1\n").rows_dropped == 1
+
+
+@pytest.mark.parametrize("offset", range(-3, 1))
+@pytest.mark.parametrize("false", ["5_4", "+-5"])
+def test_a_false_number_is_found_across_the_chunks_of_the_search(scan, monkeypatch, false, offset):
+    text = CLEAN.replace("54.0", false)
+    monkeypatch.setattr(
+        "gdaccel.sources.files.text._CHUNK_BYTES", text.encode().index(false.encode()) - offset
+    )
+    with pytest.raises(ValueError, match="which is not a number"):
+        gd.solve(scan(text))
+
+
+def test_a_row_of_missing_values_keeps_its_place_and_a_blank_one_does_not(scan):
+    model = gd.solve(scan("a,b,price\n0,0,0\n1,0,1\n0,1,1\n"))
+    predicted = model.predict(scan("a,b\n1,1\nNA,NA\n,\n2,2\n", None))
+    np.testing.assert_allclose(predicted, [2, np.nan, 4])
+
+
+def test_one_message_names_every_unusable_column(scan):
+    rows = [
+        f"{i},{i % 5},k{i},2024-01-0{1 + i % 2},,{'ok' * (i < 3)},{'ab'[i > 9]},1,{i % 7}"
+        for i in range(2500)
+    ]
+    text = "\n".join([",x,id,day,empty,note,kind,old,price", *rows])
+    with pytest.raises(ValueError, match="5 columns cannot be features") as refusal:
+        gd.solve(scan(text, exclude="old"))
+    names = re.search(r"--exclude (.*) \(in Python", str(refusal.value))[1].split()
+    assert sorted(names) == ["column1", "day", "empty", "id", "note", "old"]
+    assert gd.solve(scan(text, exclude=names)).feature_names == ("x", "kind=b")
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["10", "6.0", "-2", "06", "1e1", '"6"', "-2.00", "10."], ["6", "10"]),
+        (['"0,5"', '"0,50"', "10", "2", "2", "2", "10", "10"], ["2", "10"]),
+        (["9007199254740993", "9007199254740992"] * 4, ["9007199254740993"]),
+        (["2", "10", "3+", "2"] * 2, ["2", "3+"]),
+    ],
+)
+def test_numbers_can_be_levels(scan, cells, levels):
+    text = "k,price\n" + "".join(f"{cell},{i}\n" for i, cell in enumerate(cells))
+    fit = gd.solve(scan(text, categorical="K"))
+    assert fit.feature_names == tuple(f"k={level}" for level in levels)
+    assert fit.predict(scan(text, None)).mean() == pytest.approx(3.5)
+
+
+def test_a_scan_with_no_target_finds_its_header_by_the_models_columns(scan):
+    model = gd.solve(scan("2019,kind,price\n0,a,0\n1,a,1\n0,b,5\n"))
+    new = scan("Made by,the office,in May\n,kind,2019\n0,b,2\n", None)
+    assert model.predict(new) == pytest.approx([7])
+    for needs_y in (gd.solve, model.score, model.summary):
+        with pytest.raises(ValueError, match="this scan has no target"):
+            needs_y(new)
 
 
 def test_a_column_that_starts_with_no_values_is_judged_by_its_first(scan):

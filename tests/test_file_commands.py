@@ -115,7 +115,34 @@ def test_weights_and_clusters_reach_the_summary(run):
     X, w = np.column_stack([table.area, table.kind == "b"]), table["rooms, total"]
     fit = gd.solve(X, table.price, sample_weight=w)
     expected = fit.summary(X, table.price, sample_weight=w, cov="cluster", groups=table.id)
-    assert list(report["std_error"].values()) == pytest.approx(expected.std_error[1:])
+    for name, values in {
+        "std_error": expected.std_error,
+        "t": expected.t,
+        "conf_int": expected.conf_int(),
+    }.items():
+        np.testing.assert_allclose([report[f"intercept_{name}"], *report[name].values()], values)
+    assert (report["clusters"], report["f_p"]) == (4, pytest.approx(expected.f_p))
+
+
+@pytest.mark.parametrize(
+    ("more", "names"), [((), ["kind=b"]), (("--categorical", "Area"), ["area=2", "area=3", "kind=b"])]
+)
+def test_a_note_says_when_the_groups_are_no_feature(run, more, names):
+    Path("houses.csv").write_text(HOUSES.replace("t,,b,2,99\n", ""))
+    out, err = run(*FIT[:4], "--exclude", "id", "rooms, total", "--groups", "area", "--json", *more)
+    assert list(json.loads(out)["coef"]) == names
+    assert ("'area' labels the clusters, and is not a feature" in err) == (not more)
+
+
+def test_commands_on_a_mid_size_file_load_no_compiler(run, rng):
+    pd.DataFrame(rng.standard_normal((40_000, 3)), columns=["a", "b", "y"]).to_parquet("t.parquet")
+    script = (
+        "import atexit, sys; atexit.register(lambda: print('numba' in sys.modules)); import gdaccel.__main__"
+    )
+    for arguments in ("fit t.parquet --target y --cov HC3 --output m.json", "predict m.json t.parquet"):
+        assert subprocess.check_output([sys.executable, "-c", script, *arguments.split()]).endswith(
+            b"False\n"
+        )
 
 
 def test_an_ascii_terminal_still_gets_the_table(run):

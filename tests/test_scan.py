@@ -19,12 +19,15 @@ from tests import oracles
 pl = pytest.importorskip("polars")
 engine = pytest.importorskip("gdaccel.sources.files.engine")  # needs DuckDB
 source = pytest.importorskip("gdaccel.sources.files.source")
+tally = pytest.importorskip("gdaccel.sources.files.tally")
+LIBRARIES = [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas]
 
 
 @pytest.fixture
 def streamed(monkeypatch):
     """Small files take the path of large ones."""
     monkeypatch.setattr(source, "KEPT_BYTES", 0)
+    monkeypatch.setattr(tally, "DECODED_BYTES", 0)
     monkeypatch.setattr(source, "block_rows", lambda width: 512)
 
 
@@ -201,17 +204,101 @@ def test_names_and_paths_stay_text(tmp_path, ending):
     np.testing.assert_allclose(fit.coef, np.arange(5), atol=1e-12)
 
 
-@pytest.mark.parametrize("library", [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("library", LIBRARIES)
 def test_frames_get_the_encoding_of_the_fit(frame, tmp_path, library):
     fit = gd.solve(gd.scan(write(frame, tmp_path / "t.csv"), "y", exclude="w"))
     new = pd.DataFrame({"b": [1, 2, 3], "kind": ["v", None, "t"], "a": [4.0, 5.0, 6.0]}, index=[7, 5, 5])
     expected = design(new) @ fit.coef + fit.intercept + [0, np.nan, 0]
     np.testing.assert_allclose(np.asarray(fit.predict(library(new))), expected)
+    np.testing.assert_allclose(np.asarray(fit.predict(library(new.rename(columns=str.upper)))), expected)
     assert fit.score(library(frame), frame.y) == pytest.approx(fit.summary().r_squared)
     with pytest.raises(ValueError, match=r"'kind' has 'uu'.*Did you mean 'u'"):
         fit.predict(library(new.assign(kind="uu")))
     with pytest.raises(ValueError, match="lacks the column 'kind'"):
         fit.predict(library(new.drop(columns="kind")))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_frame_is_scanned_as_its_file_is(frame, tmp_path, library):
+    frame.loc[3, "a"], frame.loc[5, "kind"] = np.nan, None
+    data, stored = (
+        gd.scan(each, "y", weights="w") for each in (library(frame), write(frame, tmp_path / "t.csv"))
+    )
+    fit, kept = gd.solve(data), frame.dropna()
+    assert (fit.feature_names, data.rows_dropped) == (("a", "kind=u", "kind=v", "b"), 2)
+    np.testing.assert_allclose(
+        fit.theta, gd.solve(design(kept), kept.y, sample_weight=kept.w).theta, rtol=1e-10
+    )
+    np.testing.assert_array_equal(fit.predict(data), fit.predict(stored))
+    np.testing.assert_allclose(
+        *(fit.summary(each, cov="cluster", groups="b").std_error for each in (data, stored))
+    )
+
+
+def test_what_only_pandas_holds(frame):
+    bands = pd.cut(frame.b, [-1, 3, 9])
+    odd = frame[["y"]].assign(band=bands, mixed=[1, "one"] * 1500, wait=pd.Timedelta(1), things=object())
+    with pytest.raises(ValueError, match=r"(?s)'wait' holds dates.*'mixed' holds numbers, but also 'one'"):
+        gd.solve(gd.scan(odd, "y", exclude="things"))
+    fit = gd.solve(gd.scan(odd, "y", features="band"))
+    assert fit.feature_names == ("band=(3, 9]",)
+    np.testing.assert_allclose(fit.predict(odd), frame.y.groupby(bands, observed=True).transform("mean"))
+
+
+@pytest.mark.parametrize("form", ["named", "category", "category.parquet", "text.parquet", "mixed files"])
+def test_a_month_is_one_level_however_it_is_stored(frame, tmp_path, form):
+    table = frame[["y"]].assign(month=frame.b + 4)
+    if form == "mixed files":
+        paths = (
+            write(table[:999].astype(float), tmp_path / "1.csv"),
+            write(table[999:], tmp_path / "2.parquet"),
+        )
+        data = gd.scan(paths, "y", categorical="month")
+    elif form == "named":
+        data = gd.scan(table, "y", categorical="month")
+    else:
+        typed = table.astype({"month": str if "text" in form else "category"})
+        data = gd.scan(write(typed, tmp_path / form) if "." in form else typed, "y")
+    gd.solve(data).save(tmp_path / "m.json")
+    fit, means = gd.load(tmp_path / "m.json"), table.groupby("month").y.mean()
+    assert fit.feature_names == tuple(f"month={month}" for month in range(5, 13))
+    new = pd.DataFrame({"month": [12, None, 6]})
+    for rows in (
+        new,
+        pl.DataFrame({"month": ["12", None, "6.0"]}),
+        gd.scan(write(new, tmp_path / "new.csv")),
+    ):
+        np.testing.assert_allclose(np.asarray(fit.predict(rows)), [means[12], np.nan, means[6]])
+    with pytest.raises(ValueError, match=r"'month' has '6\.5', a level that the model has not seen"):
+        fit.predict(new + 0.5 * (new == 6))
+
+
+def test_texts_that_are_equal_as_numbers_stay_apart():
+    table = pd.DataFrame({"version": pd.Categorical(["1.1", "1.10"] * 2), "y": [0, 4, 0, 4]})
+    np.testing.assert_allclose(gd.solve(gd.scan(table, "y")).predict(table), table.y, atol=1e-12)
+
+
+def test_csv_is_parsed_once_if_it_fits_and_a_change_is_still_noticed(frame, tmp_path, monkeypatch):
+    queries, read_csv = [], engine.read_csv
+    monkeypatch.setattr(engine, "read_csv", lambda *query: queries.append(query) or read_csv(*query))
+    data = gd.scan(path := write(frame, tmp_path / "t.csv"), "y")
+    fit = gd.solve(data)
+    errors = fit.summary(data, cov="HC3").std_error
+    assert (data.rows, len(queries)) == (3000, 1)
+    monkeypatch.setattr(tally, "DECODED_BYTES", 1000)
+    again = gd.scan(path, "y")
+    np.testing.assert_array_equal(gd.solve(again).summary(again, cov="HC3").std_error, errors)
+    assert len(queries) > 2
+    write(frame[1:], path)
+    with pytest.raises(ValueError, match="changed since it was scanned"):
+        gd.solve(data)
+
+
+def test_lines_within_quotes_never_become_rows(tmp_path):
+    notes = ["plain"] * 500 + ['"a\n-1,-1,b\n-1,-1,b\n-1,-1,c"'] * 60_000
+    (tmp_path / "t.csv").write_text("x,y,note\n" + "".join(f"{i},1,{note}\n" for i, note in enumerate(notes)))
+    identity = gd.solve(pd.DataFrame({"x": [0, 1]}), [0, 1])
+    np.testing.assert_array_equal(identity.predict(gd.scan(tmp_path / "t.csv")), np.arange(len(notes)))
 
 
 def test_another_scan_gets_the_encoding_of_the_fit(frame, tmp_path):
@@ -249,6 +336,8 @@ def test_mistakes_are_named(frame, tmp_path):
         ([other, path], {}, "has a column 'b' that .*other.csv lacks"),
         (path, {"features": ["a", "y"]}, "'y' is named twice"),
         (path, {"exclude": "knid"}, "Did you mean 'kind'"),
+        (path, {"categorical": "y"}, "'y' is named as categorical, but is not among the features"),
+        (path, {"categorical": "a"}, "'a' has more than 2,000 different values"),
         (path, {"features": []}, "no column left"),
         (path, {"decimal": ";"}, "decimal must be"),
         (dated, {}, "'day' holds dates.*--exclude day"),
@@ -267,7 +356,7 @@ def test_mistakes_are_named(frame, tmp_path):
 
 
 def test_nothing_is_left_behind(streamed, frame, tmp_path, monkeypatch):
-    path, scratch = write(frame, tmp_path / "t.csv.zip"), tmp_path / "scratch"
+    path, scratch = write(frame, tmp_path / "t.csv"), tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.chdir(scratch)
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
@@ -278,20 +367,23 @@ def test_nothing_is_left_behind(streamed, frame, tmp_path, monkeypatch):
 
 def test_the_engine_neither_loads_extensions_nor_spills():
     names = ["autoinstall_known_extensions", "autoload_known_extensions", "temp_directory"]
-    with engine.Engine() as opened:
-        settings = dict(opened._connection.sql("SELECT name, value FROM duckdb_settings()").fetchall())
+    with engine.connected() as connection:
+        settings = dict(connection.sql("SELECT name, value FROM duckdb_settings()").fetchall())
     assert [settings[name] for name in names] == ["false", "false", ""]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_readers_load_late_and_survive_a_fork(frame, tmp_path):
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_readers_load_late_and_survive_a_fork(frame, tmp_path, ending):
+    path = write(pd.concat([frame] * 10), tmp_path / f"t.{ending}")
     script = f"""
 import os, sys, gdaccel as gd
 assert not {{"duckdb", "pyarrow"}} & set(sys.modules)
-data = gd.scan({str(write(frame, tmp_path / "t.csv.zip"))!r}, "y")
-theta = gd.solve(data).theta
+fit = lambda: gd.solve(gd.scan({str(path)!r}, "y")).theta
+theta = fit()
+assert ("duckdb" in sys.modules) == {ending == "csv"}
 if not os.fork():
-    sys.exit(int((gd.solve(data).theta != theta).any()))
-assert os.wait()[1] == 0 and (gd.solve(data).theta == theta).all()
+    sys.exit(int((fit() != theta).any()))
+assert os.wait()[1] == 0 and (fit() == theta).all()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

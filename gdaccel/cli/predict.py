@@ -72,7 +72,8 @@ def _write_csv(file: BinaryIO, names: list[str], blocks: Iterator[Floats]) -> No
     file.write(f"{','.join(names)}\n".encode())
     for block in blocks:
         cells = [pa.array(column, from_pandas=True).cast(pa.string()).fill_null(empty) for column in block.T]
-        file.write("\n".join([*pc.binary_join_element_wise(*cells, ",").to_pylist(), ""]).encode())
+        lines = pa.ListArray.from_arrays([0, len(block)], pc.binary_join_element_wise(*cells, ","))
+        file.writelines([pc.binary_join(lines, "\n")[0].as_buffer(), b"\n"])
 
 
 def _write_parquet(file: BinaryIO, names: list[str], blocks: Iterator[Floats]) -> None:

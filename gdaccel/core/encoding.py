@@ -1,8 +1,10 @@
 """How the columns of a table become features."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from typing import TypeAlias
@@ -12,16 +14,29 @@ MISSING, UNSEEN = -1, -2
 MISSING_SPELLINGS = frozenset(
     {"", "?", "NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
 )
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _LONGEST_QUOTE = 60
 _MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
 class Term:
-    """A column of numbers, or one of text with an indicator for each level but the first."""
+    """A column of numbers, or one of labels with an indicator for each level but the first."""
 
     column: str
     levels: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, column: str, levels: Collection[str]) -> "Term":
+        """Levels are in order of value if all are numbers, and of code points otherwise."""
+        if None in map(value_of, levels):
+            return cls(column, tuple(sorted(levels)))
+        return cls(column, tuple(sorted(levels, key=lambda level: (Decimal(level), level))))
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether each level is a different number, which may then be spelled in any way."""
+        return bool(self._number_codes)
 
     @property
     def features(self) -> list[str]:
@@ -34,17 +49,25 @@ class Term:
         text = tidy(text)
         if text in self._codes:
             return self._codes[text]
-        return MISSING if text in MISSING_SPELLINGS else self._truth_codes.get(text.lower(), UNSEEN)
+        if text in MISSING_SPELLINGS:
+            return MISSING
+        return self._number_codes.get(value_of(text), self._truth_codes.get(text.lower(), UNSEEN))
 
     def unseen_error(self, text: str) -> ValueError:
+        levels = self.levels or ()
         return ValueError(
             f"column {self.column!r} has {quote(tidy(text))}, a level that the model has not seen. "
-            f"{suggest(text, self.levels or (), 'levels')}"
+            + (f"The levels are {listing(levels)}." if self.is_numbered else suggest(text, levels, "levels"))
         )
 
     @cached_property
     def _codes(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
+
+    @cached_property
+    def _number_codes(self) -> dict[Decimal | None, int]:
+        codes = {value_of(level): code for level, code in self._codes.items()}
+        return codes if None not in codes and len(codes) == len(self._codes) else {}
 
     @cached_property
     def _truth_codes(self) -> dict[str, int]:
@@ -57,6 +80,17 @@ Encoding: TypeAlias = tuple[Term, ...]
 
 def feature_names(encoding: Encoding) -> tuple[str, ...]:
     return tuple(name for term in encoding for name in term.features)
+
+
+def value_of(text: str) -> Decimal | None:
+    """Exact, since long codes differ in digits that a float does not have."""
+    return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
+
+
+def number_name(text: str) -> str:
+    """The one spelling of a number's level: 6 for 6.0, 06 and 6e0."""
+    name = f"{Decimal(text) or Decimal(0):f}"
+    return name.rstrip("0").rstrip(".") if "." in name else name
 
 
 def tidy(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gdaccel.core.encoding import Encoding, Term
+from gdaccel.results.partitioned import is_dask
 from gdaccel.sources.files.scan import Scan
 
 
@@ -12,11 +13,13 @@ def encoded(X: Any, names: tuple[str, ...] | None, encoding: Encoding | None) ->
     """A scan or a frame with the model's indicators; anything else, unchanged."""
     if isinstance(X, Scan):
         return X if names is None else X.encoded_as(model_encoding(names, encoding))
-    if isinstance(X, np.ndarray) or not any(term.levels for term in encoding or ()):
+    if isinstance(X, np.ndarray) or encoding is None:
+        return X
+    if is_dask(X) and not any(term.levels for term in encoding):
         return X
     from gdaccel.sources.indicators import with_indicators
 
-    return with_indicators(X, encoding or ())
+    return with_indicators(X, encoding)
 
 
 def model_encoding(names: tuple[str, ...], encoding: Encoding | None) -> Encoding:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdaccel.backends import backend_for
+from gdaccel.backends.numpy.backend import NumpyBackend
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.rows import Floats
 from gdaccel.results.layout import Layout
@@ -43,10 +44,12 @@ def predict_tables(tables: "Sequence[Table]", encoding: Encoding, theta: Floats)
     """Blocks of (rows, k), for every row of some files; NaN where a feature is missing."""
     from gdaccel.sources.files.predicting import feature_blocks
 
+    # Reading takes far longer than predicting, so loading Numba would never be repaid.
+    backend = NumpyBackend(compiled=False)
     for X in feature_blocks(tables, encoding):
         require_features(X.shape[1], theta)
         with np.errstate(all="ignore"):
-            result = backend_for(X).predict(X, theta)
+            result = backend.predict(X, theta)
         yield result
 
 

@@ -1,1 +1,1 @@
-"""Rows streamed from Parquet and CSV files. Importing `scan` loads neither DuckDB nor PyArrow."""
+"""Rows from Parquet and CSV files and from frames. Importing `scan` loads neither DuckDB nor PyArrow."""

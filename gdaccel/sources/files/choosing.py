@@ -1,15 +1,27 @@
-"""Which columns are the features."""
+"""Which columns are the features, and what to say of those that cannot be."""
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from gdaccel.sources.files.table import Table, exclusion_advice
+from gdaccel.sources.files.table import Table
+
+
+class Choice(NamedTuple):
+    features: tuple[str, ...]  # as the first file spells them
+    categorical: frozenset[str]
+    faults: dict[str, str]  # a sentence for each column that would be a feature, but cannot
 
 
 def choose_features(
-    tables: Sequence[Table], features: Sequence[str] | None, exclude: Sequence[str], roles: Sequence[str]
-) -> list[str]:
-    """As the first file spells them. `roles` are the target and the weights, which are never features."""
+    tables: Sequence[Table],
+    features: Sequence[str] | None,
+    exclude: Sequence[str],
+    categorical: Sequence[str],
+    roles: Sequence[str],
+) -> Choice:
+    """`roles` are the target and the weights, which are never features."""
     first = tables[0]
     for table in tables:
         for name in roles:
@@ -18,37 +30,43 @@ def choose_features(
         if all(table.lookup(name) is None for table in tables):
             first.position(name)
     if features is None:
-        chosen = _all_but(tables, [*exclude, *roles])
+        chosen, faults = _all_but(tables, [*exclude, *roles])
     else:
         excluded = set(map(first.lookup, exclude))
-        chosen = [first.names[at] for at in map(first.position, features) if at not in excluded]
+        chosen, faults = [first.names[at] for at in map(first.position, features) if at not in excluded], {}
     uses = Counter(map(first.position, [*chosen, *roles]))
     if repeated := [first.names[position] for position, count in uses.items() if count > 1]:
         raise ValueError(
             f"column {repeated[0]!r} is named twice among the target, the features and the weights"
         )
-    if not chosen:
+    if not (chosen or faults):
         raise ValueError(f"{first.label} has no column left to use as a feature")
+    declared = {first.names[first.position(name)] for name in categorical}
+    if unused := declared.difference(chosen, faults):
+        raise ValueError(f"column {min(unused)!r} is named as categorical, but is not among the features")
     for table in tables:
-        for name in chosen:
-            table.position(name)
-    return chosen
+        declared.update(name for name in chosen if table.is_category(table.position(name)))
+    return Choice(tuple(chosen), frozenset(declared), faults)
 
 
-def _all_but(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
-    first = tables[0]
+def unusable_error(faults: Mapping[str, str], excluded: Sequence[str]) -> ValueError:
+    """Ends with all that the user must exclude, counting the columns that are excluded already."""
+    names = [*excluded, *faults]
+    advice = f"out with --exclude {shlex.join(names)} (in Python, exclude={names!r})."
+    if len(faults) == 1:
+        return ValueError(f"{next(iter(faults.values()))}. Leave it {advice}")
+    lines = "".join(f"  {fault}\n" for fault in faults.values())
+    return ValueError(f"{len(faults)} columns cannot be features:\n{lines}Leave them {advice}")
+
+
+def _all_but(tables: Sequence[Table], names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    first, faults = tables[0], {}
     for table in reversed(tables):
         skipped = {*map(table.lookup, names), *table.idle}
-        chosen = [name for position, name in enumerate(table.names) if position not in skipped]
-        for name in chosen:
-            if (position := table.position(name)) in table.unnamed:
-                raise ValueError(
-                    f"{table.label}: column {position + 1} has no name, and may be a row number. "
-                    f"Name it, or leave {exclusion_advice(name)}"
-                )
-            if first.lookup(name) is None:
-                raise ValueError(
-                    f"{table.label} has a column {name!r} that {first.label} lacks. "
-                    f"Leave {exclusion_advice(name)}"
-                )
-    return chosen
+        chosen = {position: name for position, name in enumerate(table.names) if position not in skipped}
+        for position, name in chosen.items():
+            if position in table.unnamed:
+                faults[name] = f"{table.label}: column {position + 1} has no name, and may be a row number"
+            elif table is not first and first.lookup(name) is None:
+                faults[name] = f"{table.label} has a column {name!r} that {first.label} lacks"
+    return [name for name in chosen.values() if name not in faults], faults

@@ -1,12 +1,16 @@
-"""DuckDB, embedded and offline. Its SQL names columns by position, and takes paths as parameters."""
+"""DuckDB, embedded and offline. Its SQL names columns by position, and takes all else as parameters."""
 
 import glob
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import pyarrow as pa
+
+from gdaccel.sources.files.text import UnreadableError
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -16,43 +20,50 @@ _SETTINGS: dict[str, Any] = {
     "temp_directory": "",
     "enable_external_file_cache": False,
     "preserve_insertion_order": True,
-    # These would hold whole row groups in advance; the workers read far enough ahead without them.
     "async_threads": 0,
 }
-# Each thread holds a row group, and one caller cannot keep up with more.
-_PREPARE = "SET enable_progress_bar = false; SET threads = least(8, current_setting('threads'))"
+_FIXED_OPTIONS = (
+    "auto_detect = false, header = false, quote = '\"', escape = '\"', strict_mode = true, "
+    "hive_partitioning = false"
+)
+# One caller cannot keep up with more.
+_MOST_THREADS = 8
+# Connecting takes as long as reading megabytes, so one connection waits here, with its usual thread count.
+_idle: deque[tuple[Any, int]] = deque(maxlen=1)
 
 
-class UnreadableError(ValueError):
-    """DuckDB could not read a file."""
+def read_csv(
+    path: Path, options: dict[str, Any], select: str, where: str, rows: int
+) -> Iterator[pa.RecordBatch]:
+    """In the file's order. DuckDB's threads read ahead while the caller works on a batch."""
+    settings = "".join(f"{name} = ${name}, " for name in options)
+    query = f"SELECT {select} FROM read_csv($path, {settings}{_FIXED_OPTIONS}) WHERE {where}"
+    # DuckDB reads every path as a pattern.
+    parameters = {"path": glob.escape(str(path)), **options}
+    try:
+        with (
+            connected() as connection,
+            connection.sql(query, params=parameters).to_arrow_reader(rows) as read,
+        ):
+            yield from read
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise UnreadableError(str(error)) from None
 
 
-class Relation(NamedTuple):
-    """A call that reads `path`, which it knows as $1. Its options are $2 and on."""
-
-    call: str
-    path: Path
-    options: tuple[Any, ...] = ()
-
-
-class Engine:
-    """One connection. It lasts for one pass, so that no thread or buffer outlives a fit or meets a fork."""
-
-    def __enter__(self) -> "Engine":
-        self._connection = duckdb.connect(config=_SETTINGS)
-        self._connection.execute(_PREPARE).fetchall()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-
-    def stream(self, relation: Relation, select: str, where: str, rows: int) -> Iterator[pa.RecordBatch]:
-        """In the file's order. DuckDB's threads read ahead while the caller works on a batch."""
-        query = f"SELECT {select} FROM {relation.call} WHERE {where}"
-        # DuckDB reads every path as a pattern.
-        parameters = [glob.escape(str(relation.path)), *relation.options]
-        try:
-            with self._connection.sql(query, params=parameters).to_arrow_reader(rows) as reader:
-                yield from reader
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise UnreadableError(str(error).partition("\n")[0]) from None
+@contextmanager
+def connected() -> Iterator[Any]:
+    """A connection has threads only while it is in use, so that none meets a fork."""
+    try:
+        connection, threads = _idle.pop()
+    except IndexError:
+        connection = duckdb.connect(config=_SETTINGS)
+        connection.execute("SET enable_progress_bar = false; SELECT current_setting('threads')")
+        threads = min(_MOST_THREADS, connection.fetchall()[0][0])
+    try:
+        connection.execute(f"SET threads = {threads}").fetchall()
+        yield connection
+        connection.execute("SET threads = 1").fetchall()
+    except BaseException:
+        connection.close()
+        raise
+    _idle.append((connection, threads))

@@ -1,30 +1,31 @@
-"""Tells columns of numbers from columns of text, and finds the levels of those that can become indicators."""
+"""Tells columns of numbers from columns of text, and finds the levels of those that become indicators."""
 
-import re
-import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NoReturn
 
 import numpy as np
 
-from gdaccel.core.encoding import MISSING_SPELLINGS, Encoding, Term, listing, quote, tidy
+from gdaccel.core.encoding import (
+    MISSING,
+    MISSING_SPELLINGS,
+    Encoding,
+    Term,
+    number_name,
+    quote,
+    tidy,
+    value_of,
+)
+from gdaccel.sources.files.choosing import Choice, unusable_error
 from gdaccel.sources.files.reading import Field, read_batches
-from gdaccel.sources.files.spelling import is_number, unquoted
-from gdaccel.sources.files.table import Table, exclusion_advice
+from gdaccel.sources.files.spelling import are_plain_numbers, is_number, unquoted
+from gdaccel.sources.files.table import Table
+from gdaccel.sources.files.tally import Tally, no_rows_error
+from gdaccel.sources.files.unusable import disguise, levels_fault
 
 MOST_LEVELS = 2000
-_FEW_LEVELS = 4
-_MOST_LEVELS_WITH_UNITS = 12
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{1,4}([-/.])\d{1,2}\2\d{1,2}(T|$)|\d{1,2}:\d\d\b"
-    r"|(19|20)\d\d[-/](0[1-9]|1[0-2])$"
-    rf"|\d{{1,2}}[ .-]+{_MONTH}[ .,-]+\d{{2,4}}|{_MONTH}[ .]+\d{{1,2}}\w*,? \d{{4}}",
-    re.IGNORECASE,
-)
-_AMOUNT = re.compile(r"[-(]?[$€£¥₹] ?-?\d[\d., ]*\)?|-?\d[\d., ]*\s?[$€£¥₹%]")
-_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?[^\d\s.,+-]{1,12}\d?")
+# Once one column is refused, the search for others must not take as long as a large fit.
+_ROWS_AFTER_A_FAULT = 1 << 20
 
 
 class Labels:
@@ -37,40 +38,113 @@ class Labels:
         return self.codes.setdefault(tidy(text), len(self.codes))
 
 
-def find_encoding(tables: Sequence[Table], features: Sequence[str], others: Sequence[Field]) -> Encoding:
-    """Reads every row only if some feature is text. Levels come from the rows that a fit will use."""
+class _Census(Labels):
+    """Also counts each text in the complete rows."""
+
+    def __init__(self, declared: bool, by_value: bool) -> None:
+        super().__init__()
+        self.declared, self.by_value = declared, by_value
+        self.counts, self.missing = np.zeros(MOST_LEVELS, np.int64), 0
+
+    def levels(self) -> dict[str, int]:
+        """The rows of each level. With `by_value`, the spellings of one number are one level."""
+        used = {text: int(count) for text, count in zip(self.codes, self.counts, strict=False) if count}
+        if not self.by_value or None in map(value_of, used):
+            return used
+        merged: Counter[str] = Counter()
+        for text, count in used.items():
+            merged[number_name(text)] += count
+        return merged
+
+    def overflow(self) -> str:
+        fault = None if self.declared else disguise(dict.fromkeys(self.codes, 1))
+        return (
+            fault
+            or f"has more than {MOST_LEVELS:,} different values, such as {quote(next(iter(self.codes)))}"
+        )
+
+
+def find_encoding(
+    tables: Sequence[Table], choice: Choice, outcomes: Sequence[Field], excluded: Sequence[str]
+) -> tuple[Encoding, Tally | None]:
+    """Reads every row only if some feature has levels. Those come from the rows that a fit will use."""
     first_cells = lru_cache(maxsize=4)(lambda table: table.first_cells())
-    labels = {name: Labels() for name in features if _holds_text(tables, name, first_cells)}
-    counts = {name: np.zeros(0, dtype=np.int64) for name in labels}
-    fields = [*(Field(name, labels.get(name)) for name in features), *others]
-    for batch in read_batches(tables, fields) if labels else ():
-        for name, codes in zip(features, batch.complete_columns(), strict=False):
-            if name in labels:
-                texts, before = list(labels[name].codes), counts[name]
-                counts[name] = np.bincount(codes, minlength=len(texts))
-                counts[name][: len(before)] += before
-                if len(texts) > MOST_LEVELS:
-                    _refuse_disguised(name, dict.fromkeys(texts, 1))
-                    _refuse(
-                        name, f"has more than {MOST_LEVELS:,} different values, such as {quote(texts[0])}"
-                    )
+    faults, coded = dict(choice.faults), set(choice.categorical)
+    for name in choice.features:
+        try:
+            if name not in coded and _holds_text(tables, name, first_cells):
+                coded.add(name)
+        except _UnusableError as fault:
+            faults[name] = f"column {name!r} {fault}"
+    # A refused column's missing values must not count against the others, so those are judged again.
+    while True:
+        features = [name for name in choice.features if name not in faults]
+        censuses = {name: _census(tables, name, choice) for name in features if name in coded}
+        if not censuses:
+            break
+        fields = [Field(name, censuses.get(name), numbered=name in choice.categorical) for name in features]
+        tally, found = _count(tables, [*fields, *outcomes], censuses, refused=bool(faults))
+        if not found:
+            break
+        faults |= {name: f"column {name!r} {fault}" for name, fault in found.items()}
+    if faults:
+        raise unusable_error(faults, excluded)
+    if not censuses:
+        return tuple(map(Term, features)), None
+    if not tally.rows:
+        raise no_rows_error(tables, tally.dropped)
+    encoding = tuple(
+        Term.of(name, censuses[name].levels()) if name in coded else Term(name) for name in features
+    )
+    for at, term in enumerate(encoding):
+        if tally.kept is not None and term.levels:
+            final = np.array(list(map(term.code, censuses[term.column].codes)), np.int32)
+            for columns in tally.kept:
+                columns[at] = final[columns[at]]
+    return encoding, tally
 
-    def term(name: str) -> Term:
-        if name not in labels:
-            return Term(name)
-        used = {
-            text: int(count) for text, count in zip(labels[name].codes, counts[name], strict=True) if count
-        }
-        _check_levels(name, used)
-        return Term(name, tuple(sorted(used)))
 
-    return tuple(map(term, features))
+class _UnusableError(Exception):
+    """The end of a sentence about a column."""
 
 
-def no_rows_error(tables: Sequence[Table], dropped: int | None = None) -> ValueError:
-    label = tables[0].label + " and the other files" * (len(tables) > 1)
-    reason = "no rows" if dropped == 0 else "no row with a value in every column that the fit uses"
-    return ValueError(f"found {reason} in {label}")
+def _census(tables: Sequence[Table], name: str, choice: Choice) -> _Census:
+    # Text that is stored as text may differ on purpose, as versions 1.1 and 1.10 do.
+    only_text = all(table.typed and table.is_text(table.position(name)) for table in tables)
+    return _Census(name in choice.categorical, name in choice.categorical and not only_text)
+
+
+def _count(
+    tables: Sequence[Table], fields: Sequence[Field], censuses: dict[str, _Census], *, refused: bool
+) -> tuple[Tally, dict[str, str]]:
+    """One pass, and the faults that it is sure of."""
+    tally = Tally(tables)
+    places = {at: field.code for at, field in enumerate(fields) if isinstance(field.code, _Census)}
+    for batch in read_batches(tables, fields):
+        if full := {
+            name: each.overflow() for name, each in censuses.items() if len(each.codes) > MOST_LEVELS
+        }:
+            return tally, full
+        columns = tally.add(batch)
+        for at, census in places.items():
+            census.counts += np.bincount(columns[at], minlength=MOST_LEVELS)
+            census.missing += int(np.count_nonzero(batch.columns[at] == MISSING))
+        if partial := refused and tally.rows > _ROWS_AFTER_A_FAULT:
+            break
+    else:
+        partial = False
+    found = {}
+    for name, census in censuses.items():
+        if tally.dropped and not census.codes:
+            fault: str | None = "has no values"
+        elif partial or not tally.rows:
+            fault = disguise(census.levels()) if tally.rows and not census.declared else None
+        else:
+            fault = levels_fault(census.levels(), census.declared)
+        if fault:
+            found[name] = fault
+    most = max((censuses[name].missing for name in found), default=0)
+    return tally, {name: fault for name, fault in found.items() if censuses[name].missing == most}
 
 
 def _holds_text(
@@ -79,17 +153,24 @@ def _holds_text(
     """Judged by the first values. A later one of the other kind is an error when it is read."""
     for table in tables:
         position = table.position(name)
-        if not table.is_text(position):
-            continue
         if table.typed:
-            return True
-        cells = [cell for cell in first_cells(table)[position] if unquoted(cell) not in MISSING_SPELLINGS]
-        if cells := cells or _first_values(table, name):
-            return 2 * sum(map(is_number, cells)) < len(cells)
-    if all(table.is_text(table.position(name)) for table in tables):
+            if kind := table.foreign_kind(position):
+                raise _UnusableError(f"holds {kind}, not numbers or text")
+            if table.is_text(position):
+                return True
+            continue
+        cells = first_cells(table)[position]
+        if are_plain_numbers(cells):
+            return False
+        counts = {
+            cell: count for cell, count in Counter(cells).items() if unquoted(cell) not in MISSING_SPELLINGS
+        }
+        if counts := counts or dict.fromkeys(_first_values(table, name), 1):
+            return 2 * sum(count for cell, count in counts.items() if is_number(cell)) < sum(counts.values())
+    if not any(table.typed for table in tables):
         if not any(read_batches(tables, [Field(name)])):
             raise no_rows_error(tables, 0)
-        _refuse(name, "has no values")
+        raise _UnusableError("has no values")
     return False
 
 
@@ -99,53 +180,3 @@ def _first_values(table: Table, name: str) -> list[str]:
         if labels.codes:
             break
     return list(labels.codes)
-
-
-def _check_levels(name: str, counts: dict[str, int]) -> None:
-    levels, rows = list(counts), sum(counts.values())
-    if not levels:
-        raise ValueError("found no row with a value in every column that the fit uses")
-    _refuse_disguised(name, counts)
-    if len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2:
-        _refuse(
-            name,
-            f"looks like free text or an identifier: it has {len(levels):,} different values "
-            f"in {rows:,} rows, such as {quote(levels[0])}",
-        )
-    if len(levels) == 1:
-        _refuse(name, f"is {quote(levels[0])} in every row, so it explains nothing")
-    spellings: dict[str, str] = {}
-    for level in levels:
-        key = " ".join(unicodedata.normalize("NFKC", level).casefold().strip(".\0").split())
-        # Short codes, such as the genotypes AA and Aa, differ by case on purpose.
-        if len(key) > 2 and spellings.setdefault(key, level) != level:
-            _refuse(
-                name,
-                f"spells one level two ways: {listing([spellings[key], level])}",
-                "Make them agree, or leave",
-            )
-
-
-def _refuse_disguised(name: str, counts: dict[str, int]) -> None:
-    """Numbers and dates that would otherwise become an indicator for each value."""
-    levels = list(counts)
-    numbers = set(filter(is_number, levels))
-    words = [level for level in levels if level not in numbers]
-    mostly = 2 * len(numbers) > len(levels) or 2 * sum(counts[each] for each in numbers) >= sum(
-        counts.values()
-    )
-    if mostly and words:
-        _refuse(name, f"holds numbers, but also {quote(words[0])}", "Correct or empty those cells, or leave")
-    dates = list(filter(_DATE.match, levels))
-    if 2 * len(dates) > len(levels):
-        _refuse(name, f"holds dates or times, such as {quote(dates[0])}", "Convert them to numbers, or leave")
-    amounts = list(filter(_AMOUNT.fullmatch, levels))
-    measures = [level for level in words if _WITH_UNIT.fullmatch(level)]
-    if len(measures) > _MOST_LEVELS_WITH_UNITS or any("." in level for level in measures):
-        amounts = amounts or measures
-    if 2 * len(amounts) > len(levels):
-        _refuse(name, f"holds numbers with a unit, such as {quote(amounts[0])}", "Remove the unit, or leave")
-
-
-def _refuse(name: str, fault: str, remedy: str = "Leave") -> NoReturn:
-    raise ValueError(f"column {name!r} {fault}. {remedy} {exclusion_advice(name)}")

@@ -1,10 +1,10 @@
-"""Opens a file as the format that it is."""
+"""Opens a file as the format that it is. Each format's library is imported only for it."""
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from gdaccel.sources.files.delimited import CsvTable
-from gdaccel.sources.files.parquet import ParquetTable
 from gdaccel.sources.files.table import Table
 
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods")
@@ -16,5 +16,17 @@ def open_table(path: Path, wanted: Collection[str], decimal: str | None) -> Tabl
     if suffix in _WORKBOOK_SUFFIXES:
         raise ValueError(f'{path} is a workbook; save its sheet as "CSV UTF-8"')
     with path.open("rb") as file:
-        is_parquet = suffix == ".parquet" or file.read(5) == b"PAR1\x15"
-    return ParquetTable(path) if is_parquet else CsvTable(path, wanted, decimal)
+        if suffix != ".parquet" and file.read(5) != b"PAR1\x15":
+            return CsvTable(path, wanted, decimal)
+    from gdaccel.sources.files.parquet import ParquetTable
+
+    return ParquetTable(path)
+
+
+def open_frame(data: Any) -> Table | None:
+    """None if `data` is no frame."""
+    from gdaccel.sources.files.frame import FrameTable
+    from gdaccel.sources.frames import wrap
+
+    frame: Any = wrap(data, "the frame")
+    return FrameTable(frame, "the frame") if hasattr(frame, "iter_columns") else None

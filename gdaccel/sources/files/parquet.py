@@ -1,75 +1,69 @@
-"""Parquet files."""
+"""Parquet files, read by PyArrow."""
 
-import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdaccel.core.encoding import tidy
-from gdaccel.sources.files.engine import Engine, Relation, UnreadableError
-from gdaccel.sources.files.table import Table, exclusion_advice, reference
+from gdaccel.sources.files.table import Cells, Stamp
+from gdaccel.sources.files.typed import TypedTable
 
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-_SAVED_INDEX = re.compile(r"__index_level_\d+__")
+# Without a buffer, or with `pre_buffer`, PyArrow holds a whole row group, however large.
+_COLUMN_BUFFER_BYTES = 1 << 16
+_FEWEST_THREADED_VALUES = 1 << 17
 
 
-class ParquetTable(Table):
-    typed = True
-
+class ParquetTable(TypedTable):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        try:
-            # DuckDB would rename columns that differ only in letter case.
-            with path.open("rb") as file:
-                footer = pq.read_metadata(file)
-            schema = footer.schema.to_arrow_schema()
-        except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from None
-        self.names, self.rows = tuple(map(tidy, schema.names)), footer.num_rows
-        self.idle = frozenset(i for i, name in enumerate(self.names) if _SAVED_INDEX.fullmatch(name))
-        self._types = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
+        self.label, self.path = str(path), path.absolute()
+        self.stamp = Stamp.of(self.path)
+        with self._opened() as file:
+            self._schema = file.schema_arrow
+            self._header, self._types = self._schema.names, self._schema.types
+            super().__init__(self._header, file.metadata.num_rows)
 
-    def first_cells(self) -> Sequence[Sequence[str]]:
-        return ()
+    def is_category(self, position: int) -> bool:
+        return self._header[position] in self._categories
 
-    def is_text(self, position: int) -> bool:
-        kind = self._types[position]
-        if kind in _TEXT_TYPES:
-            return True
-        if _is_plain_number(kind) or pa.types.is_decimal(kind) or kind in (pa.bool_(), pa.null()):
-            return False
-        name, what = (
-            self.names[position],
-            "dates or times" if pa.types.is_temporal(kind) else f"{kind} values",
-        )
-        raise ValueError(
-            f"{self.label}: column {name!r} holds {what}, not numbers or text. "
-            f"Convert it, or leave {exclusion_advice(name)}"
-        )
+    @cached_property
+    def _categories(self) -> set[str]:
+        """Parquet itself does not tell a category of numbers from numbers, but pandas leaves a note."""
+        columns = (self._schema.pandas_metadata or {}).get("columns", ())
+        return {each.get("field_name") for each in columns if each.get("pandas_type") == "categorical"}
 
-    def marks_missing(self, position: int) -> bool:
-        return self._types[position] in _TEXT_TYPES
+    def _stored_type(self, position: int) -> pa.DataType:
+        return self._types[position]
 
-    def is_float32(self, position: int) -> bool:
-        return bool(self._types[position] == pa.float32())
+    def _stored_batches(self, positions: Sequence[int], rows: int) -> Iterator[Cells]:
+        names = [self._header[position] for position in positions]
+        threaded = (self.rows or 0) * len(names) >= _FEWEST_THREADED_VALUES
+        with self._opened() as file, ThreadPoolExecutor(1) as helper:
+            batches = file.iter_batches(rows, columns=list(dict.fromkeys(names)), use_threads=threaded)
+            for batch in _read_ahead(batches, helper) if threaded else batches:
+                yield [batch.column(name) for name in names]
 
-    def number_sql(self, position: int) -> str:
-        column = reference(position)
-        as_stored = self.is_text(position) or _is_plain_number(self._types[position])
-        return column if as_stored else f"CAST({column} AS DOUBLE)"
-
-    def stream(self, engine: Engine, select: str, rows: int) -> Iterator[pa.RecordBatch]:
-        relation = Relation("read_parquet($1, hive_partitioning = false)", self.path)
-        try:
-            yield from engine.stream(relation, select, "true", rows)
-        except UnreadableError as error:
-            raise self._damaged(error) from None
-
-    def _damaged(self, error: Exception) -> ValueError:
-        return ValueError(f"{self.label} is damaged or is not a Parquet file: {error}")
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        with pa.OSFile(str(self.path)) as file:
+            try:
+                yield pq.ParquetFile(
+                    file, pre_buffer=False, buffer_size=_COLUMN_BUFFER_BYTES, page_checksum_verification=True
+                )
+            except MemoryError:
+                raise
+            except (pa.ArrowException, OSError) as error:
+                reason = " ".join(str(error).split())
+                raise ValueError(f"{self.label} is damaged or is not a Parquet file: {reason}") from None
 
 
-def _is_plain_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+def _read_ahead(batches: Iterator[pa.RecordBatch], helper: ThreadPoolExecutor) -> Iterator[pa.RecordBatch]:
+    """The helper decodes the next batch while the caller works on this one."""
+    batch = next(batches, None)
+    while batch is not None:
+        following = helper.submit(next, batches, None)
+        yield batch
+        batch = following.result()

@@ -21,7 +21,9 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def _matches(pattern: object) -> list[Path]:
     if not isinstance(pattern, str | os.PathLike):
-        raise TypeError(f"files must be a path, a pattern or a list of them, not {type(pattern).__name__}")
+        raise TypeError(
+            f"files must be a path, a pattern, a list of them or one frame, not {type(pattern).__name__}"
+        )
     text = os.path.expanduser(pattern)
     if os.path.isfile(text):
         return [Path(text)]

@@ -1,6 +1,7 @@
 """From a table's cells to checked numbers, and from those to blocks of features."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,8 @@ from numpy.typing import NDArray
 
 from gdaccel.core.encoding import MISSING, MISSING_SPELLINGS, UNSEEN, Encoding, Term, quote
 from gdaccel.core.rows import Array
-from gdaccel.sources.files.engine import Engine
 from gdaccel.sources.files.spelling import Notation, unquoted
-from gdaccel.sources.files.table import Table, reference
+from gdaccel.sources.files.table import Cells, Table
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
 _BLOCK_VALUES = 1 << 19
@@ -26,11 +26,14 @@ class Field(NamedTuple):
     code: Callable[[str], int] | None = None
     is_weight: bool = False
     is_label: bool = False  # a missing label does not make its row incomplete
+    numbered: bool = False  # whether `code` is given numbers in their plain spelling
     term: Term | None = None  # the model's levels, if `code` may find a text UNSEEN
 
     @classmethod
     def of(cls, term: Term) -> "Field":
-        return cls(term.column) if term.levels is None else cls(term.column, term.code, term=term)
+        if term.levels is None:
+            return cls(term.column)
+        return cls(term.column, term.code, numbered=term.is_numbered, term=term)
 
 
 class Batch(NamedTuple):
@@ -47,11 +50,10 @@ def block_rows(width: int) -> int:
 
 
 def read_batches(tables: Sequence[Table], fields: Sequence[Field]) -> Iterator[Batch]:
-    with Engine() as engine:
-        for table in tables:
-            table.require_unchanged()
-            yield from _Reader(engine, table, fields).batches()
-            table.require_unchanged()
+    for table in tables:
+        table.require_unchanged()
+        yield from _Reader(table, fields).batches()
+        table.require_unchanged()
 
 
 def fill_features(X: Array, encoding: Encoding, columns: Sequence[NDArray[Any]]) -> None:
@@ -69,19 +71,23 @@ def fill_features(X: Array, encoding: Encoding, columns: Sequence[NDArray[Any]])
 
 
 class _Reader:
-    def __init__(self, engine: Engine, table: Table, fields: Sequence[Field]) -> None:
-        self.engine, self.table, self.fields = engine, table, fields
+    def __init__(self, table: Table, fields: Sequence[Field]) -> None:
+        self.table, self.fields, self.rows_read = table, fields, 0
         self.positions = [table.position(field.name) for field in fields]
-        numeric = [at for field, at in zip(fields, self.positions, strict=True) if field.code is None]
-        spelled = list(filter(table.is_text, numeric))
-        self.notation = table.notation(engine, spelled) if spelled else Notation()
-        self.rows_read = 0
+        placed = list(zip(fields, self.positions, strict=True))
+        self.numbers = {at for field, at in placed if field.code is None}
+        for at in self.numbers if table.typed else ():
+            if kind := table.foreign_kind(at):
+                raise ValueError(f"{table.label}: column {table.names[at]!r} holds {kind}, not numbers")
+        spelled = [at for field, at in placed if field.code is None or field.numbered]
+        self.notation = table.notation(spelled) if spelled else Notation()
+        self.numbers -= {at for field, at in placed if field.code is not None}
 
     def batches(self) -> Iterator[Batch]:
-        select = ", ".join(map(self._sql, self.fields, self.positions))
-        for batch in self.table.stream(self.engine, select, block_rows(len(self.fields))):
-            cells, columns, complete = batch.columns, [], None
-            for field, position, array in zip(self.fields, self.positions, cells, strict=False):
+        rows = block_rows(len(self.fields))
+        for cells in self.table.batches(self.positions, self.numbers, self.notation, rows):
+            columns, complete = [], None
+            for field, position, array in zip(self.fields, self.positions, cells, strict=True):
                 is_coded = field.code is not None
                 column, present = (
                     self._codes(field, position, array) if is_coded else self._numbers(field, array)
@@ -90,25 +96,22 @@ class _Reader:
                 if present is not None and not field.is_label:
                     complete = present if complete is None else complete & present
             self._refuse_unseen(cells, Batch(columns, complete))
-            self.rows_read += len(batch)
+            self.rows_read += len(cells[0])
             yield Batch(columns, complete)
 
-    def _sql(self, field: Field, position: int) -> str:
-        if field.code is None:
-            return self.table.number_sql(position)
-        return f"CAST({reference(position)} AS VARCHAR)"
-
-    def _refuse_unseen(self, cells: Sequence[pa.Array], batch: Batch) -> None:
+    def _refuse_unseen(self, cells: Cells, batch: Batch) -> None:
         """A level that occurs only in incomplete rows is no part of the model, and no fault."""
         for field, texts, codes in zip(self.fields, cells, batch.columns, strict=False):
             if field.term is not None:
                 unseen = codes == UNSEEN if batch.complete is None else (codes == UNSEEN) & batch.complete
                 if unseen.any():
                     row = int(unseen.argmax())
-                    raise self._error(row, str(field.term.unseen_error(texts[row].as_py())))
+                    raise self._error(row, str(field.term.unseen_error(str(texts[row].as_py()))))
 
     def _numbers(self, field: Field, cells: pa.Array) -> tuple[Array, Array | None]:
         """The values, and which are present unless all are."""
+        if cells.null_count and pa.types.is_boolean(cells.type):
+            cells = cells.cast(pa.float64())
         is_text = pa.types.is_string(cells.type)
         values = self._read_numbers(field, cells) if is_text else cells.to_numpy(zero_copy_only=False)
         if field.is_weight and (negative := values < 0).any():
@@ -122,38 +125,52 @@ class _Reader:
         return values, finite
 
     def _read_numbers(self, field: Field, texts: pa.Array) -> Array:
-        def read(text: str) -> float:
-            try:
-                return self.notation.read(text)
-            except ValueError as error:
-                raise ValueError(f"column {field.name!r} has {quote(text.strip())}, {error}") from None
-
+        read = partial(_worded, self.notation.read, field)
         values = self.notation.plain_numbers(texts)
         if np.count_nonzero(doubtful := np.isnan(values)) == texts.null_count:
             return values
-        return np.where(doubtful, self._convert(pc.if_else(doubtful, texts, None), read, np.nan), values)
+        return np.where(
+            doubtful, self._convert(pc.if_else(doubtful, texts, None), read, np.float64(np.nan)), values
+        )
 
     def _codes(self, field: Field, position: int, texts: pa.Array) -> tuple[Array, Array | None]:
-        missing = {""} if self.table.marks_missing(position) else MISSING_SPELLINGS
+        # A format with nulls tells them from a text such as "NA".
+        missing = {""} if self.table.typed and self.table.is_text(position) else MISSING_SPELLINGS
 
         def code(text: str) -> int:
             assert field.code is not None
             text = unquoted(text)
-            return MISSING if text in missing else field.code(text)
+            if text in missing:
+                return MISSING
+            plain = field.numbered and not self.table.typed and _worded(self.notation.plainly, field, text)
+            return field.code(plain or text)
 
-        codes = self._convert(texts, code, MISSING)
+        if pa.types.is_nested(texts.type):
+            raise self._error(0, f"column {field.name!r} holds {texts.type} values, which cannot be labels")
+        codes = self._convert(texts, code, np.int32(MISSING))
         return codes, None if (present := codes != MISSING).all() else present
 
     def _convert(self, texts: pa.Array, convert: Callable[[str], Any], absent: Any) -> Array:
         """Calls `convert` once for each distinct text."""
         encoded = texts.dictionary_encode(null_encoding="encode")
         indices, results = encoded.indices.to_numpy(), []
-        for text in encoded.dictionary.to_pylist():
+        distinct = encoded.dictionary
+        # Python would spell a float32 with the digits of a float64.
+        for text in (
+            distinct.cast(pa.string()) if pa.types.is_floating(texts.type) else distinct
+        ).to_pylist():
             try:
-                results.append(absent if text is None else convert(text))
+                results.append(absent if text is None else convert(str(text)))
             except ValueError as error:
                 raise self._error(int((indices == len(results)).argmax()), str(error)) from None
         return np.array(results, dtype=type(absent))[indices]
 
     def _error(self, row: int, message: str) -> ValueError:
         return ValueError(f"{self.table.label}, data row {self.rows_read + row + 1:,}: {message}")
+
+
+def _worded(read: Callable[[str], Any], field: Field, text: str) -> Any:
+    try:
+        return read(text)
+    except ValueError as error:
+        raise ValueError(f"column {field.name!r} has {quote(text.strip())}, {error}") from None

@@ -1,30 +1,35 @@
-"""`scan`: files, and the part that each of their columns plays."""
+"""`scan`: files or a frame, and the part that each of their columns plays."""
 
+import os
 from collections.abc import Iterable, Sequence
-from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gdaccel.core.encoding import Encoding, feature_names
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Integers
 from gdaccel.core.settings import require_choice
-from gdaccel.sources.files.paths import PathLike, find_files
+from gdaccel.sources.files.paths import find_files
 
 if TYPE_CHECKING:
+    from gdaccel.sources.files.choosing import Choice
     from gdaccel.sources.files.reading import Field
     from gdaccel.sources.files.table import Table
+    from gdaccel.sources.files.tally import Tally
 
 
 def scan(
-    files: PathLike | Iterable[PathLike],
-    target: str,
+    files: Any,
+    target: str | None = None,
     *,
     features: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    categorical: str | Iterable[str] | None = None,
     weights: str | None = None,
     decimal: str | None = None,
 ) -> "Scan":
-    """Local Parquet or CSV files, to pass as X. They are streamed, so they may be larger than memory.
+    """Local Parquet or CSV files or a frame, to pass as X. Files are streamed, so they may exceed memory.
 
     Text columns become indicators, with the first level in sorted order as the baseline. Rows with a
     missing value in a used column are dropped, and counted in `rows_dropped`.
@@ -32,86 +37,92 @@ def scan(
     Parameters
     ----------
     files
-        A path, a pattern such as "trips/*.parquet", or a list of them. Columns are matched by name.
+        A path, a pattern such as "trips/*.parquet", or a list of them; or a pandas, Polars or Arrow
+        frame. Columns are matched by name.
     target, weights
-        The columns that hold y and the sample weights.
+        The columns that hold y and the sample weights. A scan with no target serves only to predict.
     features, exclude
         The columns to use, by default all the others; and those to leave out.
+    categorical
+        Features that become indicators although they hold numbers, such as a month.
     decimal
         "." or ",", for CSV files whose numbers do not show it.
     """
-    roles = [_name("target", target), *([] if weights is None else [_name("weights", weights)])]
-    listed, excluded = None if features is None else _names("features", features), _names("exclude", exclude)
-    tables = open_tables(files, [*roles, *(listed or ()), *excluded], decimal)
-    from gdaccel.sources.files.choosing import choose_features
+    roles = [_name(*role) for role in [("target", target), ("weights", weights)] if role[1] is not None]
+    listed = None if features is None else _names("features", features)
+    excluded, declared = _names("exclude", exclude), _names("categorical", categorical)
+    tables = open_tables(files, [*roles, *(listed or ()), *excluded, *declared], decimal)
+    result = Scan(tables, target, weights, listed, excluded, declared)
+    if target is not None:
+        _ = result.features  # A misspelt name is an error now, not at the fit.
+    return result
 
-    return Scan(tables, target, choose_features(tables, listed, excluded, roles), weights)
 
-
-def open_tables(
-    files: PathLike | Iterable[PathLike], wanted: Sequence[str], decimal: str | None
-) -> "list[Table]":
+def open_tables(files: Any, wanted: Sequence[str], decimal: str | None) -> "list[Table]":
     """Reads only their headers. `wanted` names columns that those should have."""
-    from gdaccel.sources.files.opening import open_table
+    from gdaccel.sources.files.opening import open_frame, open_table
 
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
+    if not isinstance(files, str | os.PathLike | list | tuple) and (table := open_frame(files)) is not None:
+        return [table]
     return [open_table(path, wanted, decimal) for path in find_files(files)]
 
 
+@dataclass(eq=False, repr=False)
 class Scan:
-    """Files as they were when `scan` opened them. Every call that takes one reads them again."""
+    """Files or a frame, as they were when `scan` opened them."""
 
-    def __init__(
-        self, tables: "Sequence[Table]", target: str, features: Sequence[str], weights: str | None
-    ) -> None:
-        self.tables, self.target, self.features, self.weights = tables, target, tuple(features), weights
-        self.counts: tuple[int, int] | None = None  # rows used and dropped, once a pass has counted them
-        self._encoding: Encoding | None = None
+    tables: "Sequence[Table]"
+    target: str | None
+    weights: str | None
+    _listed: Sequence[str] | None
+    _excluded: Sequence[str]
+    _categorical: Sequence[str]
+    _encoding: Encoding | None = None
+    tally: "Tally | None" = field(default=None, init=False)  # once a pass has ended
 
     def __repr__(self) -> str:
         more = f" and {len(self.tables) - 1:,} more" * (len(self.tables) > 1)
-        return (
-            f"<gdaccel scan of {self.tables[0].label}{more}: {self.target!r} on {len(self.features)} columns>"
-        )
+        model = "" if self.target is None else f": {self.target!r} on {len(self.features)} columns"
+        return f"<gdaccel scan of {self.tables[0].label}{more}{model}>"
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(term.column for term in self._encoding) if self._encoding else self._choice.features
 
     @property
     def rows(self) -> int:
         """How many rows have a value in every used column."""
-        return self._counted()[0]
+        return self._counted().rows
 
     @property
     def rows_dropped(self) -> int:
-        return self._counted()[1]
+        return self._counted().dropped
 
     @property
     def encoding(self) -> Encoding:
         if self._encoding is None:
             from gdaccel.sources.files.levels import find_encoding
 
-            encoding = find_encoding(self.tables, self.features, self.outcome_fields())
+            encoding, tally = find_encoding(self.tables, self._choice, self.outcome_fields(), self._excluded)
             if len(set(names := feature_names(encoding))) < len(names):
                 repeated = next(name for name in names if names.count(name) > 1)
                 raise ValueError(f"a column and an indicator are both named {repeated!r}; rename the column")
-            self._encoding = encoding
+            self.tally, self._encoding = tally or self.tally, encoding
         return self._encoding
 
     def encoded_as(self, encoding: Encoding) -> "Scan":
-        """These files with a fitted model's features."""
+        """These rows with a fitted model's features."""
         if encoding == self._encoding:
             return self
-        result = copy(self)
-        result.features, result._encoding, result.counts = (
-            tuple(term.column for term in encoding),
-            encoding,
-            None,
-        )
-        return result
+        columns = [*(term.column for term in encoding), *self._roles]
+        return replace(self, tables=[table.headed_by(columns) for table in self.tables], _encoding=encoding)
 
     def outcome_fields(self) -> "list[Field]":
         from gdaccel.sources.files.reading import Field
 
-        return [Field(self.target), *([] if self.weights is None else [Field(self.weights, is_weight=True)])]
+        return [Field(name, is_weight=name == self.weights) for name in self._roles]
 
     def group_codes(self, column: str) -> Integers:
         """For each row that a fit uses, in order, the number of its label in `column`. It takes one pass."""
@@ -124,14 +135,24 @@ class Scan:
 
         return open_scan(self, backend)
 
-    def _counted(self) -> tuple[int, int]:
-        if self.counts is None:
-            from gdaccel.sources.files.source import read_blocks
+    @property
+    def _roles(self) -> list[str]:
+        return [name for name in (self.target, self.weights) if name is not None]
 
-            for _ in read_blocks(self):
+    @cached_property
+    def _choice(self) -> "Choice":
+        from gdaccel.sources.files.choosing import choose_features
+
+        return choose_features(self.tables, self._listed, self._excluded, self._categorical, self._roles)
+
+    def _counted(self) -> "Tally":
+        from gdaccel.sources.files.source import complete_rows
+
+        if self.encoding and self.tally is None:
+            for _ in complete_rows(self):
                 pass
-        assert self.counts is not None
-        return self.counts
+        assert self.tally is not None
+        return self.tally
 
 
 def _name(argument: str, value: Any) -> str:

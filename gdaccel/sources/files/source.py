@@ -8,11 +8,11 @@ import numpy as np
 
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend, Schema, Source, State
-from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sums import S, merged
-from gdaccel.sources.files.levels import no_rows_error
 from gdaccel.sources.files.reading import Field, block_rows, fill_features, read_batches
 from gdaccel.sources.files.spool import Spool
+from gdaccel.sources.files.tally import Decoded, Tally, no_rows_error
 from gdaccel.sources.memory import MemorySource
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ KEPT_BYTES = 1 << 25
 
 def open_scan(scan: "Scan", backend: Backend) -> Source:
     """Starts the first pass, to see whether the rows are few enough to keep."""
+    if scan.target is None:
+        raise ValueError("this scan has no target, so it serves only to predict; name one with target=")
     names, weighted = feature_names(scan.encoding), scan.weights is not None
     schema = Schema(len(names), 1, True, weighted, _precision(scan), names, scan.encoding)
     recorded = sum(table.rows or 0 for table in scan.tables)
@@ -34,12 +36,14 @@ def open_scan(scan: "Scan", backend: Backend) -> Source:
         # Wide data is solved without an n × n matrix, but only if its rows are counted in advance.
         if 8 * block.width * max(rows, recorded) > KEPT_BYTES and rows > len(names):
             return FileSource(scan, backend, schema, first, blocks)
+    if len(first) == 1:
+        return MemorySource(backend, schema, first[0])
     X, Y, w = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*first, strict=True))
     return MemorySource(backend, schema, Rows(X, Y, w))
 
 
 class FileSource:
-    """Each pass reads the files again, in blocks whose size depends only on the number of features."""
+    """Each pass reads the scan again, in blocks whose size depends only on the number of features."""
 
     def __init__(
         self, scan: "Scan", backend: Backend, schema: Schema, first: list[Rows], rest: Iterator[Rows]
@@ -51,7 +55,7 @@ class FileSource:
 
     @property
     def size(self) -> int | None:
-        return None if self.scan.counts is None else self.scan.counts[0]
+        return None if self.scan.tally is None else self.scan.tally.rows
 
     def sample(self, size: int) -> Rows:
         return self._first_block.take(slice(0, None, (self._first_block.size // size) | 1))
@@ -86,49 +90,64 @@ class FileSource:
         return started or read_blocks(self.scan)
 
 
+def complete_rows(scan: "Scan") -> Iterator[Decoded]:
+    """Each term's column, then the target and the weights."""
+    fields = [*map(Field.of, scan.encoding), *scan.outcome_fields()]
+    if scan.tally is not None and scan.tally.kept is not None:
+        yield from scan.tally.replay()
+        return
+    batches = read_batches(scan.tables, fields)
+    if scan.tally is not None:
+        yield from (batch.complete_columns() for batch in batches)
+        return
+    tally = Tally(scan.tables)
+    yield from map(tally.add, batches)
+    if not tally.rows:
+        raise no_rows_error(scan.tables, tally.dropped)
+    scan.tally = tally
+
+
 def read_blocks(scan: "Scan") -> Iterator[Rows]:
-    """The complete rows. Blocks ignore where files and batches end, so that sums repeat bit for bit."""
-    encoding, weighted = scan.encoding, scan.weights is not None
-    fields = [*map(Field.of, encoding), *scan.outcome_fields()]
-    n = len(feature_names(encoding))
-    size, dtype = block_rows(n + 1), np.float32 if _is_all_float32(scan) else np.float64
+    """Blocks ignore where files and batches end, so that sums repeat bit for bit."""
+    encoding, n = scan.encoding, len(feature_names(scan.encoding))
+    dtype = np.float32 if _stored_as_float32(scan).all() else np.float64
+    for pieces in _regrouped(complete_rows(scan), block_rows(n + 1)):
+        X, start = np.empty((sum(len(piece[0]) for piece in pieces), n), dtype, order="F"), 0
+        for piece in pieces:
+            fill_features(X[start : (start := start + len(piece[0]))], encoding, piece)
+        outcomes = zip(*(piece[len(encoding) :] for piece in pieces), strict=True)
+        y, *weights = (np.concatenate(parts, dtype=np.float64) for parts in outcomes)
+        yield Rows(X, y[:, None], *weights)
 
-    def new_block() -> Rows:
-        X, Y = np.empty((size, n), dtype, order="F"), np.empty((size, 1))
-        return Rows(X, Y, np.empty(size) if weighted else None)
 
-    block, filled, used, dropped = new_block(), 0, 0, 0
-    for batch in read_batches(scan.tables, fields):
-        columns = batch.complete_columns()
+def _regrouped(batches: Iterator[Decoded], size: int) -> Iterator[list[Decoded]]:
+    """Pieces of the batches that have `size` rows together, but for the last."""
+    pieces, room = [], size
+    for columns in batches:
         count, start = len(columns[0]), 0
-        used, dropped = used + count, dropped + len(batch.columns[0]) - count
-        while start < count:
-            taken = min(count - start, size - filled)
-            part = block.take(slice(filled, filled + taken))
-            pieces = [column[start : start + taken] for column in columns]
-            fill_features(part.X, encoding, pieces)
-            part.Y[:, 0] = pieces[len(encoding)]
-            if part.w is not None:
-                part.w[:] = pieces[len(encoding) + 1]
-            start, filled = start + taken, filled + taken
-            if filled == size:
-                yield block
-                block, filled = new_block(), 0
-    if not used:
-        raise no_rows_error(scan.tables, dropped)
-    scan.counts = used, dropped
-    if filled:
-        yield block.take(slice(filled))
+        while taken := min(count - start, room):
+            pieces.append(columns if taken == count else [each[start : start + taken] for each in columns])
+            start, room = start + taken, room - taken
+            if not room:
+                yield pieces
+                pieces, room = [], size
+    if pieces:
+        yield pieces
 
 
-def _stored_as_float32(scan: "Scan", column: str) -> list[bool]:
-    return [table.is_float32(table.position(column)) for table in scan.tables]
-
-
-def _is_all_float32(scan: "Scan") -> bool:
-    return all(all(_stored_as_float32(scan, term.column)) for term in scan.encoding)
+def _stored_as_float32(scan: "Scan") -> Array:
+    """For each table and term. Indicators are exact."""
+    return np.array(
+        [
+            [
+                table.typed and not term.levels and table.is_float32(table.position(term.column))
+                for term in scan.encoding
+            ]
+            for table in scan.tables
+        ]
+    )
 
 
 def _precision(scan: "Scan") -> Floats:
-    rough = [any(_stored_as_float32(scan, term.column)) for term in scan.encoding for _ in term.features]
+    rough = np.repeat(_stored_as_float32(scan).any(axis=0), [len(term.features) for term in scan.encoding])
     return np.where(rough, np.finfo(np.float32).eps, np.finfo(np.float64).eps)

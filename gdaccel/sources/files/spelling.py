@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,10 @@ _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-", **dict.fromkeys(other + _SPACERS)})
     for mark, other in _OTHER.items()
 }
+# As C prints them.
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+_NAN = re.compile(r"[-+]?nan(\(\w*\))?", re.IGNORECASE)
+_ENOUGH_VOTES = 25
 _CHOOSE_MARK = 'State the decimal mark with --decimal . or --decimal , (in Python, decimal=".").'
 
 
@@ -51,20 +56,24 @@ class Notation(NamedTuple):
     def read(self, text: str) -> float:
         """NaN for a missing value. A ValueError ends a sentence that begins with the value."""
         text = unquoted(text)
-        if text in MISSING_SPELLINGS:
+        if text in MISSING_SPELLINGS or _NAN.fullmatch(text):
             return math.nan
         if _INFINITY.fullmatch(text):
             return math.inf
-        readings = _readings(text)
-        if not readings:
+        if (plain := self.plainly(text)) is None:
             raise ValueError(
                 "which is not a number. Correct or empty that cell, or leave the column out with --exclude."
             )
-        if len(set(readings.values())) > 1 and not (self.stated or (self.mark and self.mark in text)):
-            raise ValueError(
-                f"which is ambiguous: {min(readings.values(), key=abs):g} or "
-                f"{max(readings.values(), key=abs):g}. {_CHOOSE_MARK}"
-            )
+        return float(plain)
+
+    def plainly(self, text: str) -> str | None:
+        """A number with a decimal point and no marks between its thousands; None for any other text."""
+        readings = {mark: text.translate(_PLAIN[mark]) for mark in _marks(text)}
+        if not readings:
+            return None
+        values = sorted(set(map(float, readings.values())), key=abs)
+        if len(values) > 1 and not (self.stated or (self.mark and self.mark in text)):
+            raise ValueError(f"which is ambiguous: {values[0]:g} or {values[1]:g}. {_CHOOSE_MARK}")
         if (mark := self.mark or ".") not in readings:
             raise ValueError(f"but the file's decimal mark is {mark!r}. Write all its numbers one way.")
         return readings[mark]
@@ -75,15 +84,19 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in (*_NUMBER.values(), _INFINITY))
 
 
+def are_plain_numbers(texts: Sequence[str]) -> bool:
+    """Much quicker than `is_number`, which also accepts more."""
+    try:
+        return math.isfinite(sum(map(float, texts))) and bool(texts) and "_" not in "".join(texts)
+    except ValueError:
+        return False
+
+
 def evident_mark(texts: Iterable[str]) -> str | None:
-    """The commoner mark among the numbers that can be read only one way."""
-    votes = dict.fromkeys(_NUMBER, 0)
-    for text in texts:
-        if "." in text or "," in text:
-            marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(unquoted(text))]
-            if len(marks) == 1:
-                votes[marks[0]] += 1
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+    """The commoner mark among the first numbers that can be read only one way."""
+    marks = (_marks(unquoted(text)) for text in texts if "." in text or "," in text)
+    votes = Counter(islice((each[0] for each in marks if len(each) == 1), _ENOUGH_VOTES))
+    return max(_NUMBER, key=votes.__getitem__) if votes else None
 
 
 def unquoted(text: str) -> str:
@@ -109,9 +122,6 @@ def _only_plain(texts: pa.Array) -> pa.Array:
     )
 
 
-def _readings(text: str) -> dict[str, float]:
-    return {
-        mark: float(text.translate(_PLAIN[mark]))
-        for mark, pattern in _NUMBER.items()
-        if pattern.fullmatch(text)
-    }
+def _marks(text: str) -> list[str]:
+    """The decimal marks with which this text is a number."""
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]

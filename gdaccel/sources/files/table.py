@@ -1,61 +1,84 @@
-"""What every format offers: named columns, and their cells a batch at a time."""
+"""What every format offers: named columns, and their cells as batches of Arrow arrays."""
 
-import shlex
+import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from gdaccel.core.encoding import suggest, tidy
-from gdaccel.sources.files.engine import Engine
 from gdaccel.sources.files.spelling import Notation
+
+Cells: TypeAlias = Sequence[pa.Array]
+
+# What pandas calls a column whose header is blank.
+_MADE_UP_NAME = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
+
+
+class Stamp(NamedTuple):
+    """What tells whether a file has changed."""
+
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
 
 
 class Table(ABC):
-    """One file, as it was when it was opened. Columns are known by position."""
+    """One file or frame, as it was when it was opened. Columns are known by position."""
 
+    label: str
     names: tuple[str, ...]
+    unnamed: frozenset[int]  # columns whose name was made up
     rows: int | None = None  # if the format records it
-    unnamed: frozenset[int] = frozenset()  # columns whose name was made up
     idle: frozenset[int] = frozenset()  # columns that are no part of the data, such as a saved index
     typed = False  # whether the format itself tells text from numbers
-
-    def __init__(self, path: Path) -> None:
-        self.label, self.path = str(path), path.absolute()
-        self._stamp = self._current_stamp()
+    stamp: Stamp | None = None
 
     @abstractmethod
+    def batches(
+        self, positions: Sequence[int], numbers: Collection[int], notation: Notation, rows: int
+    ) -> Iterator[Cells]:
+        """These columns, for every row that is not blank. Text among `numbers` may come converted."""
+
     def first_cells(self) -> Sequence[Sequence[str]]:
         """Each column's first texts, if the format is not `typed`. They are not kept: files may be many."""
+        return ()
 
-    @abstractmethod
     def is_text(self, position: int) -> bool:
-        """How a column is stored. Raises ValueError if it is neither text nor numbers."""
+        """How a column is stored."""
+        return True
 
-    def marks_missing(self, position: int) -> bool:
-        """Whether the format tells a missing value in this column from a text such as "NA"."""
+    def foreign_kind(self, position: int) -> str | None:
+        """What a column holds, if that is neither text nor numbers."""
+        return None
+
+    def is_category(self, position: int) -> bool:
         return False
 
     def is_float32(self, position: int) -> bool:
         return False
 
-    def number_sql(self, position: int) -> str:
-        """A column as numbers that NumPy reads, or as the text that spells them."""
-        return reference(position)
-
-    def notation(self, engine: Engine, positions: Sequence[int]) -> Notation:
+    def notation(self, positions: Sequence[int]) -> Notation:
         """How these columns spell their numbers."""
         return Notation()
 
-    @abstractmethod
-    def stream(self, engine: Engine, select: str, rows: int) -> Iterator[pa.RecordBatch]:
-        """The values of SQL expressions, for every row that is not blank."""
+    def headed_by(self, names: Collection[str]) -> "Table":
+        """The same rows, under the header that has these names if it was in doubt."""
+        return self
 
     def lookup(self, name: str) -> int | None:
         """A column's position. Letter case counts only where it tells two columns apart."""
+        if (position := self._unique.get(name)) is not None:
+            return position
         name = tidy(name)
         alike = self._positions.get(name.casefold(), [])
         found = [position for position in alike if self.names[position] == name] or alike
@@ -69,12 +92,18 @@ class Table(ABC):
         return position
 
     def require_unchanged(self) -> None:
-        if self._current_stamp() != self._stamp:
+        if self.stamp is not None and self.stamp != Stamp.of(self.stamp.path):
             raise ValueError(f"{self.label} has changed since it was scanned; scan it again")
 
-    def _current_stamp(self) -> tuple[int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+    def _name_columns(self, header: Iterable[str]) -> None:
+        names = list(map(tidy, header))
+        self.names = tuple(name or f"column{position + 1}" for position, name in enumerate(names))
+        self.unnamed = frozenset(at for at, name in enumerate(names) if _MADE_UP_NAME.fullmatch(name))
+
+    @cached_property
+    def _unique(self) -> dict[str, int]:
+        uses = Counter(self.names)
+        return {name: position for position, name in enumerate(self.names) if uses[name] == 1}
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -82,12 +111,3 @@ class Table(ABC):
         for position, name in enumerate(self.names):
             positions[name.casefold()].append(position)
         return positions
-
-
-def reference(position: int) -> str:
-    return f"#{position + 1}"
-
-
-def exclusion_advice(name: str) -> str:
-    """Follows "leave"."""
-    return f"the column out with --exclude {shlex.quote(name)} (in Python, exclude=[{name!r}])."

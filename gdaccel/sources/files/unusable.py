@@ -1,0 +1,63 @@
+"""Text that would make misleading indicators. Each check gives the end of a sentence, or None."""
+
+import re
+import unicodedata
+
+from gdaccel.core.encoding import listing, quote
+from gdaccel.sources.files.spelling import is_number
+
+_FEW_LEVELS = 4
+_MOST_LEVELS_WITH_UNITS = 12
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{1,4}([-/.])\d{1,2}\2\d{1,2}(T|$)|\d{1,2}:\d\d\b"
+    r"|(19|20)\d\d[-/](0[1-9]|1[0-2])$"
+    rf"|\d{{1,2}}[ .-]+{_MONTH}[ .,-]+\d{{2,4}}|{_MONTH}[ .]+\d{{1,2}}\w*,? \d{{4}}",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(r"[-(]?[$€£¥₹] ?-?\d[\d., ]*\)?|-?\d[\d., ]*\s?[$€£¥₹%]")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?[^\d\s.,+-]{1,12}\d?")
+
+
+def levels_fault(counts: dict[str, int], declared: bool) -> str | None:
+    """`counts` has the rows of each level. A column `declared` categorical may hold any labels."""
+    levels, rows = list(counts), sum(counts.values())
+    if not declared:
+        if fault := disguise(counts):
+            return fault
+        if len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2:
+            return (
+                f"looks like free text or an identifier: it has {len(levels):,} different values "
+                f"in {rows:,} rows, such as {quote(levels[0])}"
+            )
+    if len(levels) == 1:
+        return f"is {quote(levels[0])} in every row, so it explains nothing"
+    spellings: dict[str, str] = {}
+    for level in levels:
+        key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").strip("\0").split())
+        # Short codes, such as the genotypes AA and Aa, differ by case on purpose.
+        if len(key) > 2 and spellings.setdefault(key, level) != level:
+            return f"spells one level two ways, {listing([spellings[key], level])}; make them agree to use it"
+    return None
+
+
+def disguise(counts: dict[str, int]) -> str | None:
+    """Numbers and dates that would otherwise become an indicator for each value."""
+    levels, rows = list(counts), sum(counts.values())
+    numbers = set(filter(is_number, levels))
+    words = [level for level in levels if level not in numbers]
+    if words and (2 * len(numbers) > len(levels) or 2 * sum(counts[each] for each in numbers) >= rows):
+        return (
+            f"holds numbers, but also {quote(words[0])}; "
+            "to use it, correct or empty those cells, or name it as categorical"
+        )
+    dates = list(filter(_DATE.match, levels))
+    if 2 * len(dates) > len(levels):
+        return f"holds dates or times, such as {quote(dates[0])}; to use it, convert them to numbers"
+    amounts = list(filter(_AMOUNT.fullmatch, levels))
+    measures = [level for level in words if _WITH_UNIT.fullmatch(level)]
+    if len(measures) > _MOST_LEVELS_WITH_UNITS or any("." in level for level in measures):
+        amounts = amounts or measures
+    if 2 * len(amounts) > len(levels):
+        return f"holds numbers with a unit, such as {quote(amounts[0])}; to use it, remove the unit"
+    return None
