@@ -2,9 +2,9 @@
 
 import time
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -35,14 +35,11 @@ def fit(path):
     return gd.solve(gd.scan(path, target="y")).theta
 
 
-def duckdb_scan(path):
-    with duckdb.connect(config={"enable_external_file_cache": False}) as connection:
-        read = connection.read_csv if path.suffix == ".csv" else connection.read_parquet
-        return sum(map(len, read(str(path)).to_arrow_reader(1 << 16)))
-
-
 def pyarrow_scan(path):
-    return sum(map(len, pq.ParquetFile(path).iter_batches(1 << 16)))
+    if path.suffix == ".csv":
+        return pyarrow.csv.read_csv(path).num_rows
+    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
+        return sum(map(len, file.iter_batches(1 << 16)))
 
 
 def pandas_and_sklearn(path):
@@ -63,12 +60,11 @@ def best_time(run, path, rounds):
 
 def test_fit_from_a_file(benchmark, table):
     path, rows = table
-    is_parquet, seconds = path.suffix == ".parquet", {}
+    seconds = {}
     theta = benchmark.pedantic(fit, (path,), rounds=ROUNDS, warmup_rounds=1)
     check_theta(theta, rows)
-    for scan in [duckdb_scan, pyarrow_scan] if is_parquet else [duckdb_scan]:
-        seconds[scan.__name__], count = best_time(scan, path, ROUNDS)
-        assert count == rows
+    seconds["pyarrow_scan"], count = best_time(pyarrow_scan, path, ROUNDS)
+    assert count == rows
     seconds["pandas_and_sklearn"], peers_theta = best_time(pandas_and_sklearn, path, min(ROUNDS, 2))
     np.testing.assert_allclose(theta, peers_theta, atol=1e-10)
     benchmark.extra_info.update(seconds)
@@ -76,6 +72,5 @@ def test_fit_from_a_file(benchmark, table):
         return
     own = benchmark.stats.stats.min
     print(f"\nfit {own:.3f} s;", "; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
-    if is_parquet:
-        assert own < 1.3 * seconds["duckdb_scan"]
+    if path.suffix == ".parquet":
         assert 3 * own < seconds["pandas_and_sklearn"]

@@ -145,6 +145,16 @@ def test_commands_on_a_mid_size_file_load_no_compiler(run, rng):
         )
 
 
+def test_the_manuals_job_gives_the_python_examples_predictions(run):
+    docs, scope = Path(__file__).parents[1] / "docs", {}
+    exec((docs / "files.md").read_text("utf-8").split("```")[1].removeprefix("python"), scope)
+    expected = scope["model"].predict(gd.scan("new.csv"))
+    Path("model.json").unlink()
+    for line in (docs / "command-line.md").read_text("utf-8").split("```")[1].splitlines()[1:]:
+        run(*line.split()[1:])
+    np.testing.assert_allclose(pd.read_csv("predictions.csv").prediction, expected)
+
+
 def test_an_ascii_terminal_still_gets_the_table(run):
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     assert b"kind=b" in subprocess.check_output([sys.executable, "-m", "gdaccel", *FIT], env=environment)

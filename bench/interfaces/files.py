@@ -34,7 +34,10 @@ pd.Series(model.predict(pd.read_csv(sys.argv[2]).drop(columns="y"))).to_csv(sys.
 
 
 def _read(path):
-    frame = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
+    return _encoded(pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path))
+
+
+def _encoded(frame):
     return pd.get_dummies(frame.drop(columns="y"), drop_first=True), frame["y"]
 
 
@@ -66,6 +69,13 @@ def files(table):
                 lambda path=path: gd.solve(gd.scan(path, "y")).coef,
                 lambda path=path: Ridge(1e-9).fit(*_read(path)).coef_,
             )
+        frame = pd.read_csv(paths["CSV with text"])
+        yield Case(
+            "solve, scan of a frame with text",
+            "pandas + scikit-learn",
+            lambda: gd.solve(gd.scan(frame, "y")).coef,
+            lambda: Ridge(1e-9).fit(*_encoded(frame)).coef_,
+        )
         yield from _saved(folder, paths["CSV"])
 
 
@@ -82,7 +92,7 @@ def _saved(folder, csv):
     yield Case(
         "predict, scan of CSV",
         "pandas + scikit-learn",
-        lambda: fit.predict(gd.scan(csv, "y")),
+        lambda: fit.predict(gd.scan(csv)),
         lambda: model.predict(_read(csv)[0]),
     )
     yield Case(

@@ -15,7 +15,7 @@ from gdaccel.sources.files.spelling import Notation, unquoted
 from gdaccel.sources.files.table import Cells, Table
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
-_BLOCK_VALUES = 1 << 19
+_BLOCK_VALUES = 1 << 20
 _BLOCK_ROWS = (1 << 11, 1 << 16)
 
 
