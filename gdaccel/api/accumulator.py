@@ -116,6 +116,20 @@ class Accumulator:
             return None if self._schema is None or self._factor is None else (self._schema, self._factor)
 
 
+def factor_in(accumulator: Accumulator) -> Factor:
+    """Of all the rows so far, of which there must be some."""
+    summary = accumulator._summary()
+    assert summary is not None
+    return summary[1]
+
+
+def accumulator_of(schema: Schema, factor: Factor, backend: str | Backend) -> Accumulator:
+    """One that has already seen the rows of this factor."""
+    accumulator = Accumulator(backend)
+    accumulator._add(schema, factor, accumulator._ran_on)
+    return accumulator
+
+
 def _joined(known: Schema | None, new: Schema) -> tuple[Schema, Integers | None]:
     """The schema of both sets of rows, and the order in which to take the new [x, y], if not their own."""
     if known is None:

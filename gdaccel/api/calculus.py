@@ -52,7 +52,7 @@ def cost(
     >>> cost([1, 2], [1, 4], [1.0])
     1.0
     """
-    _, layout, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2)
+    _, layout, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2, loss_only=True)
     return layout.per_target(point.loss)
 
 
@@ -137,7 +137,9 @@ class _Comparison(NamedTuple):
         return _Comparison(self.gradient + other.gradient, self.magnitude + other.magnitude)
 
 
-def _evaluate(source: Source, theta: Any, l2: Any) -> tuple[Problem, Layout, Point]:
+def _evaluate(
+    source: Source, theta: Any, l2: Any, *, loss_only: bool = False
+) -> tuple[Problem, Layout, Point]:
     theta, schema = host_floats(theta, "theta"), source.schema
     n, k = schema.features, schema.targets
     trailing = [(), (1,)] if k == 1 else [(k,)]
@@ -149,7 +151,7 @@ def _evaluate(source: Source, theta: Any, l2: Any) -> tuple[Problem, Layout, Poi
     layout = Layout(len(theta) > n, theta.ndim == 1)
     problem = pose(source, layout.fit_intercept, l2)
     with np.errstate(all="ignore"):
-        return problem, layout, problem.checked(layout.to_solver(theta), problem.origin)
+        return problem, layout, problem.checked(layout.to_solver(theta), problem.origin, loss_only=loss_only)
 
 
 def _without_target(

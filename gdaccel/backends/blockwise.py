@@ -60,7 +60,9 @@ class BlockwiseBackend(ABC):
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         return self.reduce(portable.gradient, rows, self.block_rows(rows), shift, theta)
 
-    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats, *, loss_only: bool = False) -> Slope:
+        if thetas.shape[1] == rows.Y.shape[1]:
+            return self.gradient(rows, shift, thetas)
         separate = np.split(thetas, thetas.shape[1] // rows.Y.shape[1], axis=1)
         tallies, *sums = zip(*(self.gradient(rows, shift, theta) for theta in separate), strict=True)
         return Slope(tallies[0], *(np.concatenate(parts, axis=-1) for parts in sums))

@@ -106,16 +106,21 @@ def leave_one_out(
     xp: Any, rows: Rows, shift: Array, basis: Array, fitted: Array, shrinkage: Array
 ) -> HeldOut:
     n, (d, count), k = rows.X.shape[1], shrinkage.shape, fitted.shape[1]
-    U = (rows.X - shift[:n]) @ basis[1:] + basis[0]
-    leverages = _weigh(rows, U * U)
-    slack = 1 - leverages.sum(axis=1, keepdims=True)
+    # With the rows along the last axis, every operation has a long inner loop, however few the columns.
+    U = basis.T @ xp.concatenate([xp.ones((1, rows.size)), (rows.X - shift[:n]).T])
+    leverages = U * U if rows.w is None else U * U * rows.w
+    slack = 1 - leverages.sum(axis=0)
     # A penalty's effects are added to the unpenalised fit's, so that a small one is not lost to rounding.
     unsaturated = slack > SATURATED
-    slack = slack * unsaturated + leverages @ shrinkage
-    residual = ((rows.Y - shift[n:]) - U @ fitted) * unsaturated
-    taken = U @ (shrinkage[:, :, None] * fitted[:, None]).reshape(d, count * k)
-    squares = (taken.reshape(rows.size, count, k) + residual[:, None]) ** 2
-    return HeldOut((_weigh(rows, slack**-2).T[:, None] @ squares.transpose(1, 0, 2))[:, 0])
+    slacks = shrinkage.T @ leverages
+    slacks += slack * unsaturated
+    errors = ((shrinkage[:, :, None] * fitted[:, None]).reshape(d, count * k).T @ U).reshape(
+        count, k, rows.size
+    )
+    errors += ((rows.Y - shift[n:]).T - fitted.T @ U) * unsaturated
+    errors /= slacks[:, None]
+    errors *= errors
+    return HeldOut(errors.sum(axis=2) if rows.w is None else errors @ rows.w.astype("float64"))
 
 
 def predict(xp: Any, X: Array, theta: Array) -> Array:

@@ -52,8 +52,11 @@ class Backend(Protocol):
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         """In float64 arithmetic, whatever the rows' dtype."""
 
-    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
-        """At several θ, side by side: column j of `thetas` goes with target j mod k."""
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats, *, loss_only: bool = False) -> Slope:
+        """At several θ, side by side: column j of `thetas` goes with target j mod k.
+
+        `loss_only` allows zeros for the products with x.
+        """
 
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         """`gradient` in doubled precision."""

@@ -1,12 +1,13 @@
 """What all the estimators share: opening the data, the fitted attributes, `predict` and `score`."""
 
 from contextlib import nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gdaccel.api.accumulator import Accumulator, factor_in
 from gdaccel.core.faults import check_values
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
@@ -15,6 +16,16 @@ from gdaccel.results.layout import Layout
 from gdaccel.results.opening import open_source
 from gdaccel.results.prediction import predict, r_squared
 from gdaccel.results.solution import Solution
+
+
+_SOLVED = ("coef_", "intercept_", "solution_")
+
+
+class _Unsolved(NamedTuple):
+    rows: Accumulator
+    alpha: Any
+    fit_intercept: bool
+    flat: bool
 
 
 class LinearModel(RegressorMixin, BaseEstimator):
@@ -42,7 +53,16 @@ class LinearModel(RegressorMixin, BaseEstimator):
         return float(np.mean(r_squared(*data, self._theta, None)))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return "_unsolved" in vars(self) or hasattr(self, "coef_")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SOLVED:
+            self._solve_now()
+        return super().__getattribute__(name)
+
+    def __getstate__(self) -> Any:
+        self._solve_now()
+        return super().__getstate__()
 
     @property
     def _theta(self) -> Floats:
@@ -73,7 +93,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _read_more(self, X: Any, y: Any, sample_weight: Any, continuing: bool) -> tuple[Any, Any, Any]:
         """For `partial_fit`. A fit without an intercept keeps no means."""
-        if continuing and self.fit_intercept != self.solution_.fit_intercept:
+        if continuing and self.fit_intercept != (vars(self).get("_unsolved") or self.solution_).fit_intercept:
             raise ValueError("fit_intercept has changed since the earlier rows were fitted; call fit again")
         return self._read(X, y, sample_weight, continuing=continuing)
 
@@ -83,11 +103,38 @@ class LinearModel(RegressorMixin, BaseEstimator):
     def _adopt(self, X: Any, data: tuple[Any, Any, Any], theta: Floats, *, continuing: bool = False) -> None:
         """Sets the fitted attributes from θ (n + 1, k), once nothing can fail."""
         if not continuing:
-            validate_data(self, _named(X, data[0]), skip_check_array=True)
+            self._start_afresh(X, data)
+        vars(self).pop("_unsolved", None)
         self.coef_, self.intercept_ = self._attributes(theta, flat=data[1].ndim == 1)
 
+    def _solve_later(self, rows: Accumulator, alpha: Any, data: tuple[Any, Any, Any]) -> None:
+        """A chunk costs far less than the n × n solve, so that waits until its result is read."""
+        self._unsolved = _Unsolved(rows, alpha, self.fit_intercept, data[1].ndim == 1)
+        for name in _SOLVED:
+            vars(self).pop(name, None)
+
+    def _solve_now(self) -> None:
+        if (unsolved := vars(self).get("_unsolved")) is None:
+            return
+        rows, alpha, fit_intercept, flat = unsolved
+        seen = factor_in(rows)
+        solution = rows.solve(alpha / self._weight_scale(seen.weight, seen.rows), fit_intercept)
+        for name, value in zip(
+            _SOLVED, (*self._attributes(solution._full_theta, flat=flat), solution), strict=True
+        ):
+            vars(self).setdefault(name, value)
+        vars(self).pop("_unsolved", None)
+
+    def _weight_scale(self, weight: float, rows: int) -> float:
+        """The estimator's objective over gdaccel's J."""
+        return 1.0
+
+    def _start_afresh(self, X: Any, data: tuple[Any, Any, Any]) -> None:
+        validate_data(self, _named(X, data[0]), skip_check_array=True)
+
     def _attributes(self, theta: Floats, *, flat: bool) -> tuple[Floats, Any]:
-        intercept = 0.0 if not self.fit_intercept else theta[0, 0] if flat else theta[0].copy()
+        has_intercept = self.fit_intercept or theta[0].any()
+        intercept = 0.0 if not has_intercept else theta[0, 0] if flat else theta[0].copy()
         return (theta[1:, 0] if flat else theta[1:].T).copy(), intercept
 
 

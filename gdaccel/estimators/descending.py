@@ -14,7 +14,7 @@ from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice, require_count, require_flag, require_number
 from gdaccel.estimators.base import LinearModel
-from gdaccel.estimators.recollection import Recollection, extended, factor_of
+from gdaccel.estimators.recollection import Recollection, extended
 from gdaccel.solvers.descent import Descent, Start
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.schedules import InverseScaling, InverseTime
@@ -72,12 +72,19 @@ class Descending(LinearModel):
         if not continuing:
             self._run(X, data, problem, scale, (Start(np.zeros(problem.shape)), self._seed()))
             return self
-        (start, seed), theta, rows = self._end, self._last_theta(problem), self._rows
+        (start, seed), rows = self._end, self._rows
         with np.errstate(all="ignore"):
             stated = self._rate(scale) != "auto"
             repeated = not stated and isinstance(rows, Recollection) and rows.matches(problem)
         if stated or repeated:
-            self._run(X, data, problem, scale, (start._replace(theta=theta), seed), continuing=True)
+            self._run(
+                X,
+                data,
+                problem,
+                scale,
+                (start._replace(theta=self._last_theta(problem)), seed),
+                continuing=True,
+            )
         elif rows is None:
             raise ValueError(
                 'partial_fit with learning_rate="auto" needs the n × n covariance of earlier rows, which '
@@ -85,10 +92,8 @@ class Descending(LinearModel):
             )
         else:
             self._rows = rows = extended(rows, data, self.backend)
-            seen = factor_of(rows)
-            solution = rows.solve(self._l2() / self._weight_scale(seen.weight, seen.rows), self.fit_intercept)
-            self._adopt(X, data, solution._full_theta, continuing=True)
-            self.solution_, self.n_iter_, self.t_ = solution, 1, self.t_ + data[0].shape[0]
+            self._solve_later(rows, self._l2(), data)
+            self.n_iter_, self.t_ = 1, self.t_ + data[0].shape[0]
         return self
 
     def _solver(self, **settings: Any) -> Descent:
@@ -101,10 +106,6 @@ class Descending(LinearModel):
     def _l2(self) -> float:
         require_number("alpha", self.alpha, allow_zero=True)
         return self.alpha
-
-    def _weight_scale(self, weight: float, rows: int) -> float:
-        """The estimator's objective over gdaccel's J."""
-        return 1.0
 
     def _pose(self, source: Source) -> tuple[Problem, float]:
         scale, rows = 1.0, source.size or 1

@@ -12,7 +12,6 @@ from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
 from gdaccel.estimators.base import LinearModel
 from gdaccel.estimators.recollection import Recollection, extended, factor_of
-from gdaccel.results.solution import Solution
 from gdaccel.solvers.curvature import factorise
 from gdaccel.solvers.factored import about_zero
 from gdaccel.solvers.normal import solve_factored
@@ -32,27 +31,26 @@ class _Direct(MultiOutputMixin, LinearModel):
             fit = solve_factored(problem, problem.covariance, curvature)
         self._adopt(X, data, fit.theta)
         self._rows = Recollection.of_direct(problem, fit, curvature.whitenings[0].inverse)
-        self._describe(present(problem, fit))
+        self.solution_ = present(problem, fit)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Adds these rows to those of earlier calls to `fit` and `partial_fit`, and solves for them all."""
+        """Adds these rows to those of earlier calls to `fit` and `partial_fit`. The fit is exact for them all."""
         continuing = hasattr(self, "_rows")
         data = self._read_more(X, y, sample_weight, continuing)
         alpha = self._alpha(data[1])
-        rows = extended(self._rows if continuing else None, data, self.backend)
-        solution = rows.solve(alpha / factor_of(rows).weight, self.fit_intercept)
-        self._adopt(X, data, solution._full_theta, continuing=continuing)
-        self._rows = rows
-        self._describe(solution)
+        self._rows = rows = extended(self._rows if continuing else None, data, self.backend)
+        if not continuing:
+            self._start_afresh(X, data)
+        self._solve_later(rows, alpha, data)
         return self
+
+    def _weight_scale(self, weight: float, rows: int) -> float:
+        return weight
 
     def _alpha(self, y: Any) -> Floats:
         require_flag("fit_intercept", self.fit_intercept)
         return np.zeros(())
-
-    def _describe(self, solution: Solution) -> None:
-        self.solution_ = solution
 
 
 class LinearRegression(_Direct):
@@ -121,7 +119,7 @@ class Ridge(_Direct, RidgeShapes):
     Attributes
     ----------
     coef_, intercept_, n_features_in_, feature_names_in_ : as in scikit-learn
-    n_iter_ : 1
+    n_iter_, solver_ : 1 and "cholesky"
     solution_ : the `gdaccel.Solution`
     """
 
@@ -157,5 +155,6 @@ class Ridge(_Direct, RidgeShapes):
             )
         return np.full(k, alpha)
 
-    def _describe(self, solution: Solution) -> None:
-        self.solution_, self.n_iter_ = solution, 1
+    def _start_afresh(self, X: Any, data: tuple[Any, Any, Any]) -> None:
+        super()._start_afresh(X, data)
+        self.n_iter_, self.solver_ = 1, "cholesky"

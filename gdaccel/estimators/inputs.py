@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from gdaccel.sources.frames import read_frame
@@ -15,6 +16,11 @@ def is_device_array(data: Any) -> bool:
 
 
 def features(X: Any, estimator: Any) -> Any:
+    if issparse(X):
+        raise TypeError(
+            "X is sparse, and gdaccel takes dense data. In a pipeline, use OneHotEncoder(sparse_output=False) "
+            "or ColumnTransformer(sparse_threshold=0); otherwise convert it with .toarray()"
+        )
     if is_device_array(X):
         if X.ndim != 2:
             raise ValueError(f"X must have shape (m, n), not {tuple(X.shape)}. Reshape your data.")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from gdaccel.api.accumulator import Accumulator
+from gdaccel.api.accumulator import Accumulator, accumulator_of, factor_in
 from gdaccel.core.fit import Fit
 from gdaccel.core.protocols import Schema
 from gdaccel.core.rows import Floats
@@ -55,15 +55,12 @@ class Recollection(NamedTuple):
             and (abs(own.cross - other.cross) <= 1e-10 * np.outer(scale[:n], scale[n:])).all()
         )
 
-    def accumulator(self, backend: Any) -> Accumulator:
+    def factor(self) -> Factor:
         spread, n = self.covariance.spread, self.schema.features
         root, targets = self._root() if self.targets is None else (self.covariance.root, self.targets)
         assert root is not None
         rows = np.column_stack([np.concatenate([root, np.zeros((1, n))]), targets]) * spread.weight**0.5
-        accumulator = Accumulator(backend)
-        factor = Factor(n, spread.rows, spread.weight, spread.mean, spread.mean_low, rows)
-        accumulator._add(self.schema, factor, accumulator._ran_on)
-        return accumulator
+        return Factor(n, spread.rows, spread.weight, spread.mean, spread.mean_low, rows)
 
     def _root(self) -> tuple[Floats, Floats]:
         """A root of the covariance, and the targets that go with it, with one more row for the residuals."""
@@ -87,11 +84,9 @@ class Recollection(NamedTuple):
 def extended(rows: Accumulator | Recollection | None, data: Any, backend: Any) -> Accumulator:
     """The earlier rows and these. An error leaves the earlier ones as they were."""
     if isinstance(rows, Recollection):
-        rows = rows.accumulator(backend)
+        rows = accumulator_of(rows.schema, rows.factor(), backend)
     return (Accumulator(backend) if rows is None else rows).update(*data)
 
 
 def factor_of(rows: Accumulator | Recollection) -> Factor:
-    summary = (rows.accumulator("numpy") if isinstance(rows, Recollection) else rows)._summary()
-    assert summary is not None
-    return summary[1]
+    return rows.factor() if isinstance(rows, Recollection) else factor_in(rows)

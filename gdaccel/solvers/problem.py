@@ -71,19 +71,16 @@ class Problem:
         """One pass. The loss may be infinite; see `checked`."""
         return self._point(self._slope(theta, shift, doubled), theta, shift)
 
-    def evaluate_run(self, thetas: Floats, shift: Floats) -> Point:
-        """One pass for a stack of θ."""
-        if len(thetas) == 1:
-            return self.evaluate(thetas[0], shift).as_run()
-        count, d, k = thetas.shape
-        abreast = thetas.swapaxes(0, 1).reshape(d, -1)
-        sums = self.source.sum(lambda backend, rows: backend.gradients(rows, shift, abreast))
+    def evaluate_run(self, thetas: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
+        """One pass for a stack of θ. With `loss_only`, the gradients mean nothing."""
+        (count, d, k), abreast = thetas.shape, thetas.swapaxes(0, 1).reshape(thetas.shape[1], -1)
+        sums = self._slopes(abreast, shift, loss_only)
         products, low = (part.reshape(d, count, k).swapaxes(0, 1) for part in (sums.products, sums.low))
         return self._point(Slope(sums.tally, sums.squares.reshape(count, k), products, low), thetas, shift)
 
-    def checked(self, theta: Floats, shift: Floats) -> Point:
+    def checked(self, theta: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
         """`evaluate`, for a first pass over rows that may hold bad values."""
-        slope = self._slope(theta, shift, doubled=False)
+        slope = self._slopes(theta, shift, loss_only)
         check_sums(self.source, slope.tally, slope.squares, slope.products)
         return self._point(slope, theta, shift)
 
@@ -131,6 +128,11 @@ class Problem:
         if doubled:
             return self.source.sum(lambda backend, rows: backend.doubled_gradient(rows, shift, theta))
         return self.source.sum(lambda backend, rows: backend.gradient(rows, shift, theta))
+
+    def _slopes(self, thetas: Floats, shift: Floats, loss_only: bool) -> Slope:
+        return self.source.sum(
+            lambda backend, rows: backend.gradients(rows, shift, thetas, loss_only=loss_only)
+        )
 
     def _point(self, slope: Slope, theta: Floats, shift: Floats) -> Point:
         self.weight = float(slope.tally[0])

@@ -190,7 +190,7 @@ def _long_runs(sweeper: _Sweeper, rate: float | Schedule, start: Start) -> Itera
                 run.start + len(thetas), theta, rates, problem.decay, updates=updates
             )
             thetas.append(theta)
-        yield problem.evaluate_run(np.array(thetas), problem.origin)
+        yield problem.evaluate_run(np.array(thetas), problem.origin, loss_only=solver.tol is None)
 
 
 def _whitened_epochs(sweeper: _Sweeper, first: Point, start: Start) -> Iterator[Point]:

@@ -88,7 +88,10 @@ class Validation:
         if (cancelled := ~(errors <= _LOSS_GOAL * squares).all(axis=1)).any():
             problem = Problem(self.folds.inside(fold), True, np.zeros(self.schema.targets))
             squares[cancelled] = (
-                2 * problem.evaluate_run(ridges.through_the_mean(betas[cancelled]), trained.mean[:n]).loss
+                2
+                * problem.evaluate_run(
+                    ridges.through_the_mean(betas[cancelled]), trained.mean[:n], loss_only=True
+                ).loss
             )
         return squares
 

@@ -82,12 +82,14 @@ class NumpyBackend(BlockwiseBackend):
             return _fused().gradient(rows, shift, theta)
         return super().gradient(rows, shift, theta)
 
-    def gradients(self, rows: Rows, shift: Floats, thetas: Floats) -> Slope:
+    def gradients(self, rows: Rows, shift: Floats, thetas: Floats, *, loss_only: bool = False) -> Slope:
         m, k, wanted = rows.size, rows.Y.shape[1], thetas.shape[1]
-        if k == 1 and is_native_float(rows.Y):
-            return self.gradient(rows._replace(Y=np.broadcast_to(rows.Y, (m, wanted))), shift, thetas)
-        if m * wanted <= self.block_values:
-            return self.gradient(rows._replace(Y=np.tile(rows.Y[:], wanted // k)), shift, thetas)
+        if k == 1 < wanted and is_native_float(rows.Y):
+            rows = rows._replace(Y=np.broadcast_to(rows.Y, (m, wanted)))
+        elif k < wanted and m * wanted <= self.block_values:
+            rows = rows._replace(Y=np.tile(rows.Y[:], wanted // k))
+        if loss_only and rows.Y.shape[1] == wanted and self._fuses(m, thetas):
+            return _fused().gradient(rows, shift, thetas, multiply=False)
         return super().gradients(rows, shift, thetas)
 
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:

@@ -47,8 +47,8 @@ def gram(rows: Rows, shift: Floats, rough: bool) -> Gram:
     return over_pieces(lambda X, Y, w, _: gram_of(X, Y, w, shift, dtype), rows, piece, effort=1 + n // 16)
 
 
-def gradient(rows: Rows, shift: Floats, theta: Floats) -> Slope:
-    return over_pieces(lambda X, Y, w, _: slope_of(X, Y, w, shift, theta), rows)
+def gradient(rows: Rows, shift: Floats, theta: Floats, *, multiply: bool = True) -> Slope:
+    return over_pieces(lambda X, Y, w, _: slope_of(X, Y, w, shift, theta, multiply=multiply), rows)
 
 
 def doubled_gradient(rows: Rows, shift: Floats, theta: Floats) -> Slope:
@@ -101,7 +101,10 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
             X = X * updates.basis if updates.basis.ndim == 1 else X @ updates.basis
         return X, consecutive, Y, weights
 
-    for prepared in prepared_ahead(prepare, list(spans(updates.span.start, updates.span.stop, block))):
+    # BLAS spreads a wide basis's product over the cores itself.
+    fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) >= 32
+    pieces = list(spans(updates.span.start, updates.span.stop, block))
+    for prepared in map(prepare, pieces) if fills_cores else prepared_ahead(prepare, pieces):
         state.advance(*prepared)
     return state.theta
 

@@ -88,6 +88,11 @@ def pack(A: Array, first: int, count: int, shift: Array, factors: Array, panel: 
         _pack_rows(A, first, done, shift, factors, panel, at)
     elif A.strides[1] == size and A.strides[0] == n * size and n > 1:
         _pack_short_rows(A, first, done, shift, factors, panel, at)
+    elif A.strides[0] == 0:
+        for j in range(n):
+            value = A[first, j] - shift[at + j]
+            for row in range(np.uint64(done)):
+                panel[at + j, row] = value * factors[row]
     else:
         done = 0
     end = padded(count)
