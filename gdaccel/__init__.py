@@ -6,6 +6,7 @@ from gdaccel.api.paths import ridge_path
 from gdaccel.api.solve import solve
 from gdaccel.backends import available_backends, get_backend
 from gdaccel.core.errors import BackendUnavailableError, ConvergenceWarning, DivergenceError
+from gdaccel.results.comparing import plot
 from gdaccel.results.saving import load
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.batch import BatchGD
@@ -36,6 +37,7 @@ __all__ = [
     "gradient",
     "hessian",
     "load",
+    "plot",
     "ridge_path",
     "scan",
     "solve",

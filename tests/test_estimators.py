@@ -1,3 +1,4 @@
+import copy
 import pickle
 import tracemalloc
 
@@ -9,6 +10,8 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import gdaccel as gd
 from gdaccel import estimators
@@ -183,6 +186,34 @@ def test_chunks_give_the_fit_to_all_the_rows(rng, model, cuts, fit_intercept, fi
     l2 = getattr(model, "alpha", 0) / (w.sum() if isinstance(model, Ridge) else 1)
     expected = exact_theta(X, y, w=w, l2=l2, intercept=fit_intercept)
     assert_allclose(theta_of(model)[1 - fit_intercept :], expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("snapshot", [copy.copy, copy.deepcopy, lambda model: model])
+def test_a_streamed_fit_is_that_of_the_settings_and_rows_at_its_call(rng, snapshot):
+    X, y, _ = data(rng)
+    model = Ridge(5.0).partial_fit(X[:20], y[:20]).partial_fit(X[20:40], y[20:40])
+    kept = snapshot(model)
+    if kept is not model:
+        model.partial_fit(X[40:], y[40:])
+    kept.set_params(alpha=0.0, fit_intercept=False)
+    assert_allclose(theta_of(kept), exact_theta(X[:40], y[:40], l2=5 / 40))
+
+
+def test_a_fit_replaces_a_stream_that_was_never_read(rng):
+    X, y, _ = data(rng)
+    model = LinearRegression().partial_fit(X[:20], -y[:20]).fit(X, y)
+    assert_allclose(theta_of(copy.copy(model)), exact_theta(X, y))
+
+
+def test_one_hot_columns_in_a_pipeline(rng):
+    levels, y = rng.integers(9, size=(90, 1)), rng.random(90)
+    with pytest.raises(TypeError, match="sparse_output=False"):
+        make_pipeline(OneHotEncoder(), Ridge()).fit(levels, y)
+    ours, theirs = (
+        make_pipeline(OneHotEncoder(sparse_output=False), each).fit(levels, y)
+        for each in (Ridge(), linear_model.Ridge())
+    )
+    assert_allclose(ours.predict(levels), theirs.predict(levels))
 
 
 def test_partial_fit_after_fit_keeps_ill_conditioned_rows_and_their_errors(rng):

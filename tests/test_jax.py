@@ -11,6 +11,7 @@ from gdaccel.backends import portable
 from gdaccel.backends.jax import compiled
 from gdaccel.backends.jax.backend import JaxBackend
 from gdaccel.core.rows import Rows
+from tests.oracles import qr_theta, scaled_error
 
 
 @pytest.fixture
@@ -111,3 +112,14 @@ def test_new_settings_never_recompile_and_new_row_counts_rarely(rng):
     assert compilations([(500, 0.01, 0)]) > 0
     assert compilations((500, 0.01 / seed, seed) for seed in range(1, 200)) == 0
     assert compilations((m, 0.01, 0) for m in range(500, 700)) <= 3
+
+
+@pytest.mark.parametrize(("m", "n", "dtype"), [(1_300_001, 1, "f4"), (900_003, 3, "f8"), (20_001, 260, "f4")])
+@pytest.mark.parametrize("on_device", [True, False])
+def test_rows_shared_among_threads_are_each_counted_once(rng, m, n, dtype, on_device):
+    X = rng.normal(3, 1, (m, n)).astype(dtype)
+    y = (X @ rng.standard_normal(n) + rng.standard_normal(m)).astype(dtype)
+    expected, backend = qr_theta(X, y), gd.get_backend("jax")
+    fit = gd.solve(*(map(backend.to_device, (X, y)) if on_device else (X, y)), backend=backend)
+    assert fit.summary().rows == m
+    assert scaled_error(X, fit.coef, expected[1:]) < (1e-6 if dtype == "f4" else 1e-10)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gdaccel.core.order import RowOrder
+from gdaccel.core.order import RowOrder, listed_orders
 from gdaccel.core.rows import Columns, Rows
-from gdaccel.core.updates import Updates
+from gdaccel.core.updates import Epochs, Updates
 from tests.oracles import fractions
 
 LAYOUTS = {
@@ -96,6 +96,18 @@ def test_gradient(backend, case):
     assert_close(sums.products + sums.low, (case.Z.T * case.w) @ residuals)
 
 
+@pytest.mark.parametrize("loss_only", [False, True])
+@pytest.mark.parametrize("settings", [CASES[i] for i in (1, 3, 5, 6, 10, 12)])
+def test_gradients_at_several_thetas(backend, rng, settings, loss_only):
+    case = Case(backend, rng, *settings)
+    thetas = np.hstack([case.theta, rng.standard_normal(case.theta.shape)])
+    sums = backend.gradients(case.rows, case.shift, thetas, loss_only=loss_only)
+    residuals = case.Z @ thetas - np.hstack([case.Y, case.Y])
+    assert_close(sums.squares, case.w @ residuals**2)
+    if not loss_only:
+        assert_close(sums.products + sums.low, (case.Z.T * case.w) @ residuals)
+
+
 def test_predict(backend, case):
     result = backend.to_host(backend.predict(case.rows.X, case.theta))
     assert_close(result, case.X @ case.theta[1:] + case.theta[0], 1e-12 if result.dtype == float else 1e-7)
@@ -183,3 +195,21 @@ def test_reductions_merge_across_blocks(backend, rng, monkeypatch, on_device):
         assert_close(run(case.rows, case.shift, case.theta).products, expected)
     gram = backend.gram(case.rows, np.append(case.shift, 0))
     assert_close(gram.products, (case.Z.T * case.w) @ np.column_stack([case.Z, case.Y]))
+
+
+@pytest.mark.parametrize(("batch", "constant"), [(1, 1.0), (1, 0.0), (43, 1.0)])
+@pytest.mark.parametrize("settings", [CASES[i] for i in (3, 8, 10)])
+def test_sweep_epochs(backend, rng, settings, batch, constant):
+    case = Case(backend, rng, 61, *settings[1:])
+    orders, rates = listed_orders("replacement", 61, 2, rng), 1e-3 * rng.random((2, -(-61 // batch)))
+    decay = np.ones_like(case.theta) * rng.random(case.theta.shape[1])
+    decay[0] = 0
+    first = Updates(
+        RowOrder("replacement", 61, listed=orders[0]), slice(0, 61), batch, rates[0], decay, constant, 0.7
+    )
+    Z, expected = np.column_stack([np.full(61, constant), case.X]), [case.theta]
+    for order, own in zip(orders, rates, strict=True):
+        expected.append(swept(Z, case.Y, 0.7 * case.w, order, batch, own, decay, expected[-1]))
+    assert_close(
+        backend.sweep_epochs(case.rows, Epochs(first, orders, rates), case.theta), expected[1:], 1e-11
+    )

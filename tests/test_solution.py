@@ -72,3 +72,56 @@ def test_the_plot_of_several_features_is_the_loss(frame):
     fit = gd.solve(frame, frame.a, "sgd")
     (axes,) = fit.plot().axes
     assert_array_equal(axes.lines[0].get_ydata(), fit.history.loss)
+
+
+def test_fits_are_compared_in_one_figure_with_the_data(rng):
+    x = rng.uniform(0, 2, 100)
+    y = 4 + 3 * x + rng.standard_normal(100)
+    fits = {"_exact": gd.solve(x, y)}
+    fits |= {
+        i / 20: gd.solve(x, y, gd.BatchGD(learning_rate=i / 20, max_epochs=9, tol=None)) for i in range(1, 8)
+    }
+    with pytest.raises(gd.DivergenceError) as caught:
+        gd.solve(x, y, gd.BatchGD(learning_rate=1.2))
+    error = pickle.loads(pickle.dumps(caught.value))
+    figure = gd.plot({**fits, r"$\too large$": error}, x, y)
+    line, path, loss = figure.axes
+    assert_array_equal(line.collections[0].get_offsets(), np.column_stack([x, y]))
+    assert [text.get_text() for text in loss.get_legend().texts] == [*map(str, fits), r"$\too large$"]
+    assert_array_equal(loss.lines[-1].get_ydata(), error.history.loss)
+    assert_allclose(np.ravel(path.lines[0].get_data()), fits["_exact"].theta)
+    assert max(map(abs, path.get_xlim())) < 30 < abs(error.history.theta).max()
+    assert figure._repr_png_()
+    assert_array_equal(error.solution.theta, error.history.theta[-1])
+
+
+def test_the_plot_of_a_direct_fit_shows_its_coefficients(rng, frame):
+    fit = gd.solve(frame, frame.a + rng.standard_normal(30))
+    coefficients, _ = fit.plot().axes
+    assert [label.get_text() for label in coefficients.get_yticklabels()] == ["a", "b"]
+    assert_allclose(
+        np.array(coefficients.collections[0].get_segments())[..., 0], fit.summary().conf_int()[1:]
+    )
+    assert gd.solve(frame, frame, l2=1.0, fit_intercept=False).plot()._repr_png_()
+
+
+def test_plot_refuses_what_it_cannot_draw(frame):
+    wide, narrow = gd.solve(frame, frame.a), gd.solve(frame.a, frame.b)
+    with pytest.raises(ValueError, match="one feature"):
+        wide.plot(frame, frame.a)
+    with pytest.raises(ValueError, match="different numbers"):
+        gd.plot({"wide": wide, "narrow": narrow})
+    with pytest.raises(TypeError, match="dictionary"):
+        gd.plot([wide])
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_show_hands_the_figure_to_pyplot(frame):
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    figure = gd.solve(frame, frame.a).plot()
+    assert not pyplot.get_fignums()
+    figure.show()
+    assert pyplot.gcf() is figure
+    pyplot.close("all")

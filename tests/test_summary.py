@@ -339,3 +339,10 @@ def test_dask_arrays(rng, cov):
     lazy = [da.from_array(each, chunks=11) for each in (X, y, groups)]
     summary = ours(gd.solve(*lazy[:2]), *lazy[:2], cov, lazy[2])
     assert_allclose(summary.std_error, theirs(X, y, cov, groups).bse, rtol=1e-9)
+
+
+def test_a_missing_f_test_is_explained(rng):
+    X, y = rng.random((60, 4)), rng.random(60)
+    summary = gd.solve(X, y).summary(X, y, cov="cluster", groups=np.arange(60) % 3)
+    assert np.isnan(summary.f)
+    assert "too few clusters" in summary.notes[0]

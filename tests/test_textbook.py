@@ -63,6 +63,26 @@ def test_sgd_on_many_rows_equals_a_plain_loop(real_backend, rng, dtype):
     )
 
 
+@pytest.mark.parametrize(("m", "n"), [(100, 1), (100, 30), (900, 4), (5000, 2)])
+def test_epochs_do_not_depend_on_how_they_are_grouped(rng, m, n):
+    X, y, seen = rng.random((m, n)), rng.random(m), []
+    solver = gd.MiniBatchGD(batch_size=30, learning_rate=gd.InverseTime(5, 200), max_epochs=37, tol=None)
+    path = textbook_descent(X, y, solver.learning_rate, orders("shuffle", m, 37), 30, l2=0.1)
+    for callback in (None, lambda epoch, theta, loss: seen.append(theta)):
+        history = gd.solve(X, y, solver, l2=0.1, callback=callback).history
+        assert_allclose(history.theta, path, atol=1e-13)
+        assert_allclose(history.loss, [objective(X, y, theta, l2=0.1) for theta in path], rtol=1e-12)
+    assert_allclose(seen, path[1:], atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [3, 9])
+def test_rows_gathered_by_other_threads_arrive_in_order(rng, n):
+    X, y, w = rng.random((150_000, n)), rng.random(150_000), rng.random(150_000)
+    solver = gd.MiniBatchGD(batch_size=50, learning_rate=0.2, max_epochs=1, tol=None)
+    path = textbook_descent(X, y, 0.2, orders("shuffle", len(y), 1), 50, w=w)
+    assert_allclose(gd.solve(X, y, solver, sample_weight=w).history.theta, path, atol=1e-12)
+
+
 def test_extreme_batch_sizes_are_sgd_and_batch_descent(data):
     def theta(kind, **settings):
         return gd.solve(*data, kind(learning_rate=0.02, max_epochs=5, tol=None, **settings)).theta

@@ -109,7 +109,9 @@ def run_descent(
         with np.errstate(all="ignore"), ProgressBar(progress, solver.max_epochs) as bar:
             solution = present(problem, descend(solver, problem, start, callback and observe, bar))
     except DivergenceError as error:
-        raise DivergenceError(error.learning_rate, error.stable_rate, layout.history(error.history)) from None
+        with np.errstate(all="ignore"):
+            so_far = present(problem, Fit.ending(error.history, converged=False))
+        raise DivergenceError(error.learning_rate, error.stable_rate, so_far.history, so_far) from None
     if solution.converged is False and not stopped:
         advice = "" if solver.stated_rate is None else ', or use learning_rate="auto"'
         warnings.warn(

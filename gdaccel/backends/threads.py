@@ -56,7 +56,7 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int,
 
 
 def prepared_ahead(prepare: Callable[[slice], T], pieces: Sequence[slice]) -> Iterator[T]:
-    """Each piece's result, in order. Other threads prepare the next few, and this one too if it would wait."""
+    """The results, in order. Other threads prepare the next few, as does this one rather than wait."""
     if len(pieces) < _FEWEST_PREPARED_AHEAD or (threads := thread_limit()) < 2:
         yield from map(prepare, pieces)
         return

@@ -62,7 +62,7 @@ def bench(
 ) -> None:
     """Time every solver on every backend and device of this machine."""
     if plot is not None:
-        from gdaccel.results.plots import plot_bars
+        from gdaccel.results.figures import plot_bars
 
         check_figure_path(plot)
     shapes = list(product(samples or [1_000_000], features or [16]))

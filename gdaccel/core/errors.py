@@ -1,5 +1,7 @@
 """The exceptions and warnings that users can catch."""
 
+from typing import Any
+
 from gdaccel.core.history import History
 
 
@@ -17,15 +19,19 @@ class DivergenceError(ArithmeticError):
     Attributes
     ----------
     learning_rate : the largest rate that was used
-    stable_rate : a rate at which the same run would be stable
+    stable_rate : a rate at which the same run would be stable: half of the limit
     history : the epochs up to the last finite loss
+    solution : those epochs as a `Solution`, for its `plot`
     """
 
-    def __init__(self, learning_rate: float, stable_rate: float, history: History) -> None:
-        super().__init__(learning_rate, stable_rate, history)
+    def __init__(
+        self, learning_rate: float, stable_rate: float, history: History, solution: Any = None
+    ) -> None:
+        super().__init__(learning_rate, stable_rate, history, solution)
         self.learning_rate = learning_rate
         self.stable_rate = stable_rate
         self.history = history
+        self.solution = solution
 
     def __str__(self) -> str:
         return (

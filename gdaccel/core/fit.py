@@ -35,3 +35,7 @@ class Fit:
     history: History
     rank: int | None = None
     statistics: Statistics | None = None
+
+    @classmethod
+    def ending(cls, history: History, converged: bool | None) -> "Fit":
+        return cls(history.theta[-1].copy(), history.loss[-1].copy(), converged, history)

@@ -17,7 +17,6 @@ from gdaccel.results.opening import open_source
 from gdaccel.results.prediction import predict, r_squared
 from gdaccel.results.solution import Solution
 
-
 _SOLVED = ("coef_", "intercept_", "solution_")
 
 
@@ -53,7 +52,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         return float(np.mean(r_squared(*data, self._theta, None)))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_unsolved" in vars(self) or hasattr(self, "coef_")
+        return "_unsolved" in self.__dict__ or hasattr(self, "coef_")
 
     def __getattr__(self, name: str) -> Any:
         if name in _SOLVED:
@@ -93,7 +92,10 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _read_more(self, X: Any, y: Any, sample_weight: Any, continuing: bool) -> tuple[Any, Any, Any]:
         """For `partial_fit`. A fit without an intercept keeps no means."""
-        if continuing and self.fit_intercept != (vars(self).get("_unsolved") or self.solution_).fit_intercept:
+        if (
+            continuing
+            and self.fit_intercept != (self.__dict__.get("_unsolved") or self.solution_).fit_intercept
+        ):
             raise ValueError("fit_intercept has changed since the earlier rows were fitted; call fit again")
         return self._read(X, y, sample_weight, continuing=continuing)
 
@@ -104,17 +106,17 @@ class LinearModel(RegressorMixin, BaseEstimator):
         """Sets the fitted attributes from θ (n + 1, k), once nothing can fail."""
         if not continuing:
             self._start_afresh(X, data)
-        vars(self).pop("_unsolved", None)
+        self.__dict__.pop("_unsolved", None)
         self.coef_, self.intercept_ = self._attributes(theta, flat=data[1].ndim == 1)
 
     def _solve_later(self, rows: Accumulator, alpha: Any, data: tuple[Any, Any, Any]) -> None:
         """A chunk costs far less than the n × n solve, so that waits until its result is read."""
         self._unsolved = _Unsolved(rows, alpha, self.fit_intercept, data[1].ndim == 1)
         for name in _SOLVED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _solve_now(self) -> None:
-        if (unsolved := vars(self).get("_unsolved")) is None:
+        if (unsolved := self.__dict__.get("_unsolved")) is None:
             return
         rows, alpha, fit_intercept, flat = unsolved
         seen = factor_in(rows)
@@ -122,8 +124,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
         for name, value in zip(
             _SOLVED, (*self._attributes(solution._full_theta, flat=flat), solution), strict=True
         ):
-            vars(self).setdefault(name, value)
-        vars(self).pop("_unsolved", None)
+            self.__dict__.setdefault(name, value)
+        self.__dict__.pop("_unsolved", None)
 
     def _weight_scale(self, weight: float, rows: int) -> float:
         """The estimator's objective over gdaccel's J."""

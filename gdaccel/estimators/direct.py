@@ -35,7 +35,7 @@ class _Direct(MultiOutputMixin, LinearModel):
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Adds these rows to those of earlier calls to `fit` and `partial_fit`. The fit is exact for them all."""
+        """The exact fit to these rows and those of earlier calls to `fit` and `partial_fit`."""
         continuing = hasattr(self, "_rows")
         data = self._read_more(X, y, sample_weight, continuing)
         alpha = self._alpha(data[1])

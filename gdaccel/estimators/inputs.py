@@ -18,8 +18,9 @@ def is_device_array(data: Any) -> bool:
 def features(X: Any, estimator: Any) -> Any:
     if issparse(X):
         raise TypeError(
-            "X is sparse, and gdaccel takes dense data. In a pipeline, use OneHotEncoder(sparse_output=False) "
-            "or ColumnTransformer(sparse_threshold=0); otherwise convert it with .toarray()"
+            "X is sparse, and gdaccel takes dense data. In a pipeline, use "
+            "OneHotEncoder(sparse_output=False) or ColumnTransformer(sparse_threshold=0); "
+            "otherwise convert it with .toarray()"
         )
     if is_device_array(X):
         if X.ndim != 2:

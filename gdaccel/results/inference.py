@@ -43,6 +43,10 @@ _SATURATED = (
     "Some coefficients rest on a row with a leverage of 1, whose residual is zero whatever its variance, "
     "so they have no {cov} error."
 )
+_NO_WALD = (
+    "No F test: the {cov} covariance of the slopes is singular, as it is when there are too few clusters "
+    "or a coefficient rests on a single cluster or row."
+)
 _DESCENT = "Descent stops near the least-squares optimum; t, p and the intervals are about the optimum."
 _ROUGH = (
     "These standard errors come from float32 products, with a relative error below {error:.0e}. "
@@ -170,6 +174,8 @@ def _with_errors(fit: "Solution", source: Source | None, cov: str, codes: Intege
         )
         if np.isnan(variance[known]).any():
             notes.append(_SATURATED.format(cov=cov))
+        elif basis.shape[1] and np.isnan(f).any():
+            notes.append(_NO_WALD.format(cov=cov))
     if not known.all():
         notes.append(_UNIDENTIFIED)
     left = np.where(statistics.target_variance > 0, unexplained / (explained + unexplained), np.nan)

@@ -1,68 +1,62 @@
-"""Figures of fits. They are made without pyplot, so no window opens and no global state changes."""
+"""Figures of fits."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gdaccel.core.rows import Floats
+from gdaccel.results.figures import COLOURS, Axes, Figure, new_figure
 from gdaccel.results.sketch import Sketch
-
-try:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-except ImportError as error:
-    raise ImportError("plots need Matplotlib. To install it: pip install matplotlib") from error
 
 if TYPE_CHECKING:
     from gdaccel.results.solution import Solution
 
-# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _GREY = "#8a8f98"
 _MOST_MARKERS = 60
+_MOST_COEFFICIENTS = 25
+# As multiples of the loss at the start: a diverging run would otherwise shrink the others to a dot.
+_HIGHEST_PATH, _HIGHEST_LOSS = 4.0, 1e3
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-class NotebookFigure(Figure):
-    """Shows itself in a notebook even if pyplot was never imported."""
+class _Run(NamedTuple):
+    """With several targets, `path` is the first's, and `loss` the sum of all."""
 
-    def _repr_png_(self) -> bytes:
-        from io import BytesIO
+    label: str
+    colour: str
+    epochs: Any
+    path: Floats  # (epochs, n + 1)
+    loss: Floats
 
-        image = BytesIO()
-        self.savefig(image, format="png")
-        return image.getvalue()
-
-
-def new_figure(panels: int) -> tuple[Figure, list[Axes]]:
-    figure = NotebookFigure(figsize=(0.8 + 4.2 * panels, 4), dpi=110, layout="constrained")
-    axes = list(figure.subplots(1, panels, squeeze=False)[0])
-    for each in axes:
-        each.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    @classmethod
+    def of(cls, label: str, colour: str, fit: "Solution") -> "_Run":
+        epochs = fit.history.epochs
+        path = fit.history.theta.reshape(len(epochs), len(fit.theta), -1)[:, :, 0]
+        path = path if fit.fit_intercept else np.column_stack([np.zeros(len(path)), path])
+        return cls(label, colour, epochs, path, fit.history.loss.reshape(len(epochs), -1).sum(axis=1))
 
 
 def plot_fits(fits: Mapping[str, "Solution"], points: tuple[Floats, Floats] | None = None) -> Figure:
-    """Fits of one problem, by label. With several targets, the line and the path are the first's."""
-    first = next(iter(fits.values()))
-    figure, axes = new_figure(1 if first._sketch is None else 3)
-    if first._sketch is not None:
-        _draw_line(axes[0], first, first._sketch, points)
-        _draw_paths(axes[1], fits, first._sketch)
-    _draw_losses(axes[-1], fits)
-    if len(fits) > 1:
-        axes[-1].legend(frameon=False)
+    """Fits of one problem, by label. The fitted line is that of the best."""
+    runs = [_Run.of(label, colour, fit) for (label, fit), colour in zip(fits.items(), cycle(COLOURS))]
+    best = min(runs, key=lambda run: run.loss[-1])
+    fit = fits[best.label]
+    is_direct = all(len(run.epochs) == 1 for run in runs)
+    figure, axes = new_figure(3 if fit._sketch is not None else 1 + is_direct)
+    if fit._sketch is not None:
+        _draw_line(axes[0], best, fit._sketch, points)
+        axes[0].set_xlabel(fit.feature_names[0] if fit.feature_names else "x", **_AS_TEXT)
+        _draw_paths(axes[1], runs, fit)
+    elif is_direct:
+        _draw_coefficients(axes[0], fit)
+    _draw_losses(axes[-1], runs)
     return figure
 
 
-def _path(fit: "Solution") -> Floats:
-    """(epochs, 2): the first target's intercept and slope."""
-    path = fit.history.theta.reshape(len(fit.history.epochs), len(fit.theta), -1)[:, :, 0]
-    return path if fit.fit_intercept else np.column_stack([np.zeros(len(path)), path])
-
-
-def _draw_line(axes: Axes, fit: "Solution", sketch: Sketch, points: tuple[Floats, Floats] | None) -> None:
-    intercept, slope = _path(fit)[-1]
+def _draw_line(axes: Axes, run: _Run, sketch: Sketch, points: tuple[Floats, Floats] | None) -> None:
+    intercept, slope = run.path[-1]
     if points is None:
         x = sketch.mean[0] + 2 * np.sqrt(sketch.covariance[0, 0]) * np.array([-1, 1])
         spread = 2 * np.sqrt(2 * max(float(sketch.loss(intercept, slope, 0)), 0))
@@ -74,76 +68,86 @@ def _draw_line(axes: Axes, fit: "Solution", sketch: Sketch, points: tuple[Floats
         x = np.array([points[0].min(), points[0].max()])
         axes.scatter(*points, s=12, color=_GREY, alpha=min(0.8, 200 / len(points[0]) + 0.15), lw=0)
     equation = f"y = {intercept:.4g} {'−' if slope < 0 else '+'} {abs(slope):.4g} x"
-    axes.plot(x, intercept + slope * x, color=COLOURS[0], lw=2, label=equation)
+    axes.plot(x, intercept + slope * x, color=run.colour, lw=2, label=equation)
     axes.legend(frameon=False)
     axes.set(title="Fitted line", ylabel="y")
-    axes.set_xlabel(fit.feature_names[0] if fit.feature_names else "x", parse_math=False, usetex=False)
 
 
-def _draw_paths(axes: Axes, fits: Mapping[str, "Solution"], sketch: Sketch) -> None:
-    first, paths = next(iter(fits.values())), [_path(fit) for fit in fits.values()]
-    visited = np.concatenate(paths)
-    low, high = visited.min(axis=0), visited.max(axis=0)
-    margin = 0.3 * np.where(high > low, high - low, np.where(high != 0, abs(high), 1))
+def _draw_paths(axes: Axes, runs: list[_Run], fit: "Solution") -> None:
+    sketch, l2 = fit._sketch, float(np.ravel(fit.l2)[0])
+    # Up to the step that leaves the picture for good.
+    paths = [run.path[: np.flatnonzero(run.loss <= _HIGHEST_PATH * run.loss[0])[-1] + 2] for run in runs]
+    assert sketch is not None
+    optimum = sketch.optimum(l2)[None]
+    shown = np.concatenate([optimum, *(run.path[run.loss <= _HIGHEST_PATH * run.loss[0]] for run in runs)])
+    low, high = shown.min(axis=0), shown.max(axis=0)
+    moved = high - low > 1e-9 * abs(high)
+    margin = 0.3 * np.where(moved, high - low, np.where(high != 0, abs(high), 1))
     intercepts, slopes = np.linspace(low - margin, high + margin, 200).T
-    l2 = float(np.ravel(first.l2)[0])
-    if first.fit_intercept:
+    if fit.fit_intercept:
         # Even steps of √(J − min J) are evenly spaced ellipses.
         surface = sketch.loss(intercepts, slopes[:, None], l2)
         heights = np.sqrt(surface - surface.min())
-        axes.contour(
-            intercepts,
-            slopes,
-            heights,
-            levels=heights.max() * np.linspace(0.1, 1, 14) ** 2,
-            colors=_GREY,
-            linewidths=0.6,
-        )
+        levels = heights.max() * np.linspace(0.1, 1, 14) ** 2
+        axes.contour(intercepts, slopes, heights, levels=levels, colors=_GREY, linewidths=0.6)
         axes.set(title="Path over the contours of J", xlabel="intercept", ylabel="slope")
     else:
         axes.plot(slopes, sketch.loss(0 * slopes, slopes, l2), color=_GREY, lw=1)
-        paths = [np.column_stack([path[:, 1], sketch.loss(path[:, 0], path[:, 1], l2)]) for path in paths]
+        optimum, *paths = (
+            np.column_stack([path[:, 1], sketch.loss(path[:, 0], path[:, 1], l2)])
+            for path in (optimum, *paths)
+        )
         axes.set(title="Path along J", xlabel="slope", ylabel="J")
-    for path, colour in zip(paths, COLOURS, strict=False):
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    axes.plot(*optimum.T, "+", color="black", ms=10, zorder=4)
+    for run, path in zip(runs, paths, strict=True):
         if len(path) == 1:
-            axes.plot(*path.T, "*", color=colour, ms=15, mec="white", zorder=3)
+            axes.plot(*path.T, "*", color=run.colour, ms=15, mec="white", zorder=3)
         else:
-            axes.plot(*path.T, ".-", color=colour, lw=1.3, ms=5, markevery=slice(_MOST_MARKERS))
+            marked = [*range(min(len(path), _MOST_MARKERS)), len(path) - 1]
+            layer = 2 if run.loss[-1] <= run.loss[0] else 1
+            axes.plot(*path.T, ".-", color=run.colour, lw=1.3, ms=5, markevery=marked, zorder=layer)
 
 
-def _draw_losses(axes: Axes, fits: Mapping[str, "Solution"]) -> None:
-    losses = [fit.history.loss.reshape(len(fit.history.epochs), -1).sum(axis=1) for fit in fits.values()]
-    for (label, fit), loss, colour in zip(fits.items(), losses, COLOURS, strict=False):
-        if len(loss) == 1:
-            axes.axhline(loss[0], color=colour, ls="--", lw=1.2, label=label)
-        else:
-            axes.plot(fit.history.epochs, loss, color=colour, lw=1.6, label=label)
+def _draw_coefficients(axes: Axes, fit: "Solution") -> None:
+    summary, first = fit.summary() if fit._statistics else None, int(fit.fit_intercept)
+    beta = fit._full_theta[1:, 0]
+    names = fit.feature_names or [f"x{j}" for j in range(len(beta))]
+    shown = np.sort(np.argsort(-abs(beta))[:_MOST_COEFFICIENTS])
+    reach = np.full(len(beta), np.nan)
+    if summary is not None:
+        reach = summary.conf_int().reshape(len(fit.theta), -1, 2)[first:, 0, 1] - beta
+    axes.axvline(0, color=_GREY, lw=0.8)
+    axes.errorbar(beta[shown], np.arange(len(shown)), xerr=abs(reach[shown]), fmt="o", ms=4, color=COLOURS[0])
+    axes.set_yticks(range(len(shown)), [names[j] for j in shown], fontsize=8, **_AS_TEXT)
+    axes.invert_yaxis()
+    title = "Coefficients" if len(shown) == len(beta) else f"The {len(shown)} largest coefficients"
+    axes.set(title=title, xlabel="" if np.isnan(reach).all() else "with classical 95% intervals")
+
+
+def _draw_losses(axes: Axes, runs: list[_Run]) -> None:
+    lines = [
+        axes.axhline(run.loss[0], color=run.colour, ls="--", lw=1.2)
+        if len(run.loss) == 1
+        else axes.plot(run.epochs, run.loss, color=run.colour, lw=1.6)[0]
+        for run in runs
+    ]
     axes.set(title="Loss", xlabel="epoch", ylabel="J")
-    if max(fit.epochs for fit in fits.values()) > 30:
+    if (longest := max(run.epochs[-1] for run in runs)) > 30:
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
         axes.set_xlim(left=0)
-    else:
+    elif longest:
         axes.locator_params(axis="x", integer=True)
-    everything = np.concatenate(losses)
+    else:
+        axes.set(xticks=[], xlabel="solved with no epochs")
+    everything, ceiling = (
+        np.concatenate([run.loss for run in runs]),
+        _HIGHEST_LOSS * max(run.loss[0] for run in runs),
+    )
     if everything.max() > 10 * everything.min() > 0:
         axes.set_yscale("log")
-
-
-def plot_bars(panels: Mapping[str, Mapping[str, Mapping[str, float]]], unit: str) -> Figure:
-    """panels[title][series][label] as horizontal bars on a logarithmic scale."""
-    figure, all_axes = new_figure(len(panels))
-    figure.set_figwidth(figure.get_figwidth() + 3)
-    for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
-        height = 0.8 / len(series)
-        for position, (name, values) in enumerate(series.items()):
-            places = np.arange(len(values)) - 0.4 + (position + 0.5) * height
-            colour = COLOURS[position % len(COLOURS)]
-            bars = axes.barh(places, list(values.values()), height, color=colour, label=name, log=True)
-            axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
-        axes.set_yticks(range(len(values)), list(values) if axes is all_axes[0] else [""] * len(values))
-        axes.invert_yaxis()
-        axes.set(title=title, xlabel=unit)
-    figure.legend(
-        *all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
-    )
-    return figure
+        if len(runs) > 1 and everything.max() > ceiling:
+            axes.set_ylim(everything.min() / 2, ceiling)
+    if len(runs) > 1:
+        for text, run in zip(axes.legend(lines, ["-"] * len(runs), frameon=False).texts, runs, strict=True):
+            text.set(text=run.label, **_AS_TEXT)

@@ -24,3 +24,9 @@ class Sketch:
         (xx, xy), (_, yy) = self.covariance
         miss = intercept + slope * self.mean[0] - self.mean[1]
         return np.asarray((miss**2 + (xx + l2) * slope**2 - 2 * xy * slope + yy) / 2)
+
+    def optimum(self, l2: float) -> Floats:
+        """[intercept, slope]"""
+        (xx, xy), _ = self.covariance
+        slope = xy / (xx + l2) if xx + l2 else 0.0
+        return np.array([self.mean[1] - slope * self.mean[0], slope])

@@ -101,11 +101,11 @@ class Solution:
 
         return summarise(self, X, y, cov, groups, sample_weight, backend)
 
-    def plot(self) -> "Figure":
-        """The loss curve and, for one feature, the fitted line and the path over J's contours."""
-        from gdaccel.results.plots import plot_fits
+    def plot(self, X: Any = None, y: Any = None) -> "Figure":
+        """The loss curve and, for one feature, the path over J's contours and the line through X and y."""
+        from gdaccel.results.comparing import plot
 
-        return plot_fits({"fit": self})
+        return plot({"fit": self}, X, y)
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, whole or not at all, for `gdaccel.load`. Floats survive exactly."""

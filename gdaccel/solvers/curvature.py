@@ -157,17 +157,15 @@ def _by_row_products(
         return []
     n = covariance.root.shape[1]
     root = covariance.root if len(varied) == n else covariance.root[:, varied]
-    squares, vectors = np.linalg.eigh(root @ root.T)
-    squares, vectors = squares[-rank:], vectors[:, -rank:]
+    squares, axes = dense.principal_axes(root, rank)
     # The smallest ‖β‖ is found in the user's units, so unequal columns count against it.
     condition = float(squares[-1] / max(squares[0], 1e-300) * scale.max() / scale.min())
     if not (condition * covariance.rounding < _FLOAT64_ERROR and squares[0] > noise.max() ** 2):
         return []
-    space = (vectors / np.sqrt(squares)).T @ root
     whitenings = []
     for targets, penalty in _groups(l2):
         lengths = np.sqrt(squares + penalty)
-        whitening = Whitening(targets, penalty, space.T / lengths, lengths[:, None] * space, condition)
+        whitening = Whitening(targets, penalty, axes / lengths, (axes * lengths).T, condition)
         whitenings.append(_widened(whitening, varied, n))
     return whitenings
 

@@ -69,6 +69,12 @@ def eigh(symmetric: Floats) -> tuple[Floats, Floats]:
     return np.linalg.eigh(symmetric)
 
 
+def principal_axes(rows: Floats, rank: int) -> tuple[Floats, Floats]:
+    """The largest eigenvalues of rowsᵀ · rows, ascending, and their vectors (n, rank), for wide rows."""
+    squares, mixtures = eigh(rows @ rows.T)
+    return squares[-rank:], rows.T @ (mixtures[:, -rank:] / np.sqrt(squares[-rank:]))
+
+
 def product(matrix: Floats, vectors: Floats) -> Floats:
     """`vectors` may be a stack, which is multiplied as one matrix."""
     if vectors.ndim == 3 and matrix.size > _THREADED_PRODUCT_VALUES and len(vectors) > 1:

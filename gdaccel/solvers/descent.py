@@ -113,6 +113,4 @@ def descend(
     history = recorder.history()
     if watch is not None and not (converged or stopped):
         watch.check_ending(history)
-    return Fit(
-        history.theta[-1].copy(), history.loss[-1].copy(), None if is_done is None else converged, history
-    )
+    return Fit.ending(history, None if is_done is None else converged)

@@ -44,17 +44,16 @@ def spectrum_of(source: Source, covariance: Covariance, centred: bool) -> Spectr
 
 def _plain(covariance: Covariance, varied: Integers, rank: int) -> Spectrum | None:
     """None unless the data clearly has this rank, which is the most that it could have."""
-    root = None if covariance.root is None else covariance.root[:, varied]
-    by_rows = root is not None and len(root) < len(varied)
-    if root is None:
-        products = covariance.dense()[np.ix_(varied, varied)]
+    if covariance.root is not None and len(covariance.root) < len(varied):
+        values, vectors = dense.principal_axes(covariance.root[:, varied], rank)
     else:
-        products = root @ root.T if by_rows else root.T @ root
-    values, vectors = dense.eigh(products)
-    values, vectors = values[-rank:], vectors[:, -rank:]
-    if not values[0] > max(_SMALLEST_SHARE * values[-1], 4 * covariance.spread.noise[varied].max() ** 2):
-        return None
-    return Spectrum(values, root.T @ (vectors / np.sqrt(values)) if root is not None and by_rows else vectors)
+        root = None if covariance.root is None else covariance.root[:, varied]
+        values, vectors = dense.eigh(
+            covariance.dense()[np.ix_(varied, varied)] if root is None else root.T @ root
+        )
+        values, vectors = values[-rank:], vectors[:, -rank:]
+    is_clear = values[0] > max(_SMALLEST_SHARE * values[-1], 4 * covariance.spread.noise[varied].max() ** 2)
+    return Spectrum(values, vectors) if is_clear else None
 
 
 def _from_root(root: Floats, inverse: Floats) -> Spectrum:

@@ -39,7 +39,7 @@ def gradient(xp: Any, rows: Rows, shift: Array, theta: Array) -> Slope:
 
 
 def _shifted(rows: Rows, shift: Array) -> list[Array]:
-    columns = [array[:, j] for array in rows[:2] for j in range(array.shape[1])]  # type: ignore[union-attr]
+    columns = [array[:, j] for array in (rows.X, rows.Y) for j in range(array.shape[1])]
     return [column - shift[j] for j, column in enumerate(columns)]
 
 

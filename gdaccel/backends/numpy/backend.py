@@ -1,5 +1,7 @@
 """Chooses between the portable passes and the compiled ones. Numba is imported only for the latter."""
 
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -64,22 +66,22 @@ class NumpyBackend(BlockwiseBackend):
 
     def moments(self, rows: Rows, shift: Floats) -> Moments:
         if self._compiles(rows.size * rows.width):
-            return _fused().moments(rows, shift)
+            return _load("fused").moments(rows, shift)
         return super().moments(rows, shift)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         if self._compiles(rows.size * rows.width):
-            return _fused().gram(rows, shift, rough)
+            return _load("fused").gram(rows, shift, rough)
         return super().gram(rows, shift)
 
     def project(self, rows: Rows, shift: Floats, directions: Floats) -> Projection:
         if self._fuses(rows.size, directions):
-            return _fused().project(rows, shift, directions)
+            return _load("fused").project(rows, shift, directions)
         return super().project(rows, shift, directions)
 
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         if self._fuses(rows.size, theta):
-            return _fused().gradient(rows, shift, theta)
+            return _load("fused").gradient(rows, shift, theta)
         return super().gradient(rows, shift, theta)
 
     def gradients(self, rows: Rows, shift: Floats, thetas: Floats, *, loss_only: bool = False) -> Slope:
@@ -89,21 +91,20 @@ class NumpyBackend(BlockwiseBackend):
         elif k < wanted and m * wanted <= self.block_values:
             rows = rows._replace(Y=np.tile(rows.Y[:], wanted // k))
         if loss_only and rows.Y.shape[1] == wanted and self._fuses(m, thetas):
-            return _fused().gradient(rows, shift, thetas, multiply=False)
+            return _load("fused").gradient(rows, shift, thetas, multiply=False)
         return super().gradients(rows, shift, thetas)
 
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         if self._compiles(rows.size * theta.size, _COMPILED_DOUBLED_VALUES):
-            return _fused().doubled_gradient(rows, shift, theta)
+            return _load("fused").doubled_gradient(rows, shift, theta)
         return super().doubled_gradient(rows, shift, theta)
 
     def scatter(
         self, rows: Rows, shift: Floats, theta: Floats, basis: Floats, power: int, stand_in: float = 0.0
     ) -> Scatter:
         if not stand_in and self._compiles(rows.size * rows.width):
-            from gdaccel.backends.numpy.scatter import scatter
-
-            if (sums := scatter(rows, shift, theta, basis, power)) is not None:
+            sums: Scatter | None = _load("scatter").scatter(rows, shift, theta, basis, power)
+            if sums is not None:
                 return sums
         return super().scatter(rows, shift, theta, basis, power, stand_in)
 
@@ -113,7 +114,7 @@ class NumpyBackend(BlockwiseBackend):
             result += theta[0]
             return result
         if X.shape[0] and self._fuses(X.shape[0], theta):
-            return _fused().predict(X, theta)
+            return _load("fused").predict(X, theta)
         return super().predict(X, theta)
 
     def sweep_rows(self, rows: Rows) -> int:
@@ -121,12 +122,12 @@ class NumpyBackend(BlockwiseBackend):
 
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
         if self._compiles_sweeps(rows):
-            return _fused().sweep(rows, updates, theta)
+            return _load("feeding").sweep(rows, updates, theta)
         return super().sweep(rows, updates, theta)
 
     def sweep_epochs(self, rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
         if self._compiles_sweeps(rows):
-            return _fused().sweep_epochs(rows, epochs, theta)
+            return _load("feeding").sweep_epochs(rows, epochs, theta)
         if rows.width <= _WIDEST_MAPPED:
             return sweep_by_maps(rows, epochs, theta)
         return super().sweep_epochs(rows, epochs, theta)
@@ -145,7 +146,6 @@ def _suits_blas(X: Array) -> bool:
     return isinstance(X, np.ndarray) and X.dtype == np.float64 and X.flags.forc and X.flags.aligned
 
 
-def _fused() -> ModuleType:
-    from gdaccel.backends.numpy import fused
-
-    return fused
+@cache
+def _load(module: str) -> ModuleType:
+    return import_module(f"{__package__}.{module}")

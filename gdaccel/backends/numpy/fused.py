@@ -1,21 +1,16 @@
-"""The compiled passes: divides the rows among threads, and converts what kernels cannot read."""
+"""The compiled reductions: divides the rows among threads, and converts what kernels cannot read."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from gdaccel.backends.host import is_row_major
 from gdaccel.backends.numpy.doubled import doubled_slope_of
 from gdaccel.backends.numpy.gradient import slope_of
 from gdaccel.backends.numpy.gram import gram_of
 from gdaccel.backends.numpy.moments import moments_of
-from gdaccel.backends.numpy.rowwise import LOOKAHEAD
-from gdaccel.backends.numpy.simd import LANES
-from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
-from gdaccel.backends.threads import prepared_ahead, reduce_rows
-from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
+from gdaccel.backends.threads import reduce_rows
+from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sums import Gram, Moments, Projection, S, Slope
-from gdaccel.core.updates import Epochs, Updates
 
 # One kernel call reads this many values, or does this many multiplications if that is fewer rows:
 # enough to hide Python's overhead, and soon enough over for Ctrl-C.
@@ -28,9 +23,7 @@ _THREAD_VALUES = 1 << 19
 # From here, float32 products and a refining pass beat float64 products.
 _ROUGH_FEATURES = {4: 96, 8: 160}
 _FEATURES_PER_ROUGH_TARGET = 96
-_SWEEP_BLOCK_VALUES = 1 << 17
-_SWEEP_BLOCK_ROWS = (256, 1 << 15)
-_UNWEIGHTED = np.empty(0)
+UNWEIGHTED = np.empty(0)
 
 
 def moments(rows: Rows, shift: Floats) -> Moments:
@@ -38,13 +31,16 @@ def moments(rows: Rows, shift: Floats) -> Moments:
 
 
 def gram(rows: Rows, shift: Floats, rough: bool) -> Gram:
-    n, k = rows.X.shape[1], rows.Y.shape[1]
-    pays = n >= _ROUGH_FEATURES[4 if rows.X.dtype == np.float32 else 8] + _FEATURES_PER_ROUGH_TARGET * min(
-        k - 1, 8
-    )
-    dtype = np.float32 if rough and pays and (k <= 8 or n >= 4 * k) else np.float64
+    n, dtype = rows.X.shape[1], np.float32 if rough and _rough_pays(rows) else np.float64
     piece = min(max(_PIECE_VALUES // rows.width, 1 << 16), max(256, _PIECE_PRODUCTS // (n * rows.width)))
     return over_pieces(lambda X, Y, w, _: gram_of(X, Y, w, shift, dtype), rows, piece, effort=1 + n // 16)
+
+
+def _rough_pays(rows: Rows) -> bool:
+    """Refining costs more with each target, until BLAS takes the targets together."""
+    n, k = rows.X.shape[1], rows.Y.shape[1]
+    fewest = _ROUGH_FEATURES[4 if rows.X.dtype == np.float32 else 8]
+    return bool(n >= max(fewest + _FEATURES_PER_ROUGH_TARGET * min(k - 1, 8), 4 * k))
 
 
 def gradient(rows: Rows, shift: Floats, theta: Floats, *, multiply: bool = True) -> Slope:
@@ -80,57 +76,6 @@ def predict(X: Array, theta: Floats) -> Floats:
     return result
 
 
-def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
-    """Other threads gather the coming blocks while this one steps."""
-    state, (fewest, most) = Sweep(updates, theta), _SWEEP_BLOCK_ROWS
-    in_place = updates.basis is None and is_native_float(rows.X) and is_row_major(rows.X)
-    if in_place and updates.order.sampling != "cyclic":
-        # Loading a short row as one vector would wait for a cache line that holds none of it.
-        in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _THREAD_VALUES
-    block = min(most if in_place else min(most, max(fewest, _SWEEP_BLOCK_VALUES // rows.width)), updates.size)
-    consecutive = None if in_place else np.arange(block + LOOKAHEAD)
-
-    def prepare(span: slice) -> tuple[Array, Array, Floats, Floats]:
-        index = row_numbers(updates.order, span)
-        Y = _gather(rows.Y, index)
-        weights = _UNWEIGHTED if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
-        if in_place:
-            return rows.X, index, Y, weights
-        X = _gather(rows.X, index, updates.shift)
-        if updates.basis is not None:
-            X = X * updates.basis if updates.basis.ndim == 1 else X @ updates.basis
-        return X, consecutive, Y, weights
-
-    # BLAS spreads a wide basis's product over the cores itself.
-    fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) >= 32
-    pieces = list(spans(updates.span.start, updates.span.stop, block))
-    for prepared in map(prepare, pieces) if fills_cores else prepared_ahead(prepare, pieces):
-        state.advance(*prepared)
-    return state.theta
-
-
-def sweep_epochs(rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
-    X, state = rows.X, Sweep(epochs.first, theta)
-    X = X if is_native_float(X) and is_row_major(X) else np.ascontiguousarray(X[:], np.float64)
-    index = np.zeros((len(epochs.orders), rows.size + LOOKAHEAD), dtype=np.int64)
-    index[:, : rows.size] = epochs.orders
-    targets = np.asarray(rows.Y[:], np.float64).take(epochs.orders, axis=0)
-    weights = np.empty((len(index), 0)) if rows.w is None else rows.w.astype(np.float64)[epochs.orders]
-    thetas = np.empty((len(index), *theta.shape))
-    for number, rates in enumerate(epochs.rates):
-        state.restart(rates)
-        state.advance(X, index[number], targets[number], weights[number])
-        thetas[number] = state.theta
-    return thetas
-
-
-def _gather(A: Array, index: Integers, shift: Floats | None = None) -> Floats:
-    shift = np.zeros(A.shape[1]) if shift is None else np.ascontiguousarray(shift)
-    if is_native_float(A):
-        return gather(A, index, shift)
-    return np.subtract(A[index[:-LOOKAHEAD]], shift, dtype=np.float64, order="C")
-
-
 def _zero_targets(rows: int, theta: Floats) -> Floats:
     return np.broadcast_to(0.0, (rows, theta.shape[1]))
 
@@ -147,7 +92,7 @@ def over_pieces(
 
     def run(span: slice) -> S:
         X, Y, w = rows.take(span).map(_readable)
-        return work(X, Y, _UNWEIGHTED if w is None else w, span)
+        return work(X, Y, UNWEIGHTED if w is None else w, span)
 
     # A Gram matrix takes as long to set up and merge as a few hundred rows take to multiply.
     least = max(_THREAD_VALUES // (rows.width * effort), min(effort * 256, rows.size // 2), effort * 16)

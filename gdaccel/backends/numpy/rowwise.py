@@ -36,7 +36,7 @@ def _across(X: Buffer, visit: Callable[[Value, Callable[[Value], Value]], None])
 
 
 def _prefetch_ends(X: Buffer, rows: list[Value]) -> None:
-    """A scattered row's last vector may end in a further cache line, and waits for it even if it is masked."""
+    """A scattered row's last vector may end in a further cache line, and waits for it even when masked."""
     for row in rows:
         X.prefetch(row, (X.shape[1] - 1) | (LANES - 1))
 

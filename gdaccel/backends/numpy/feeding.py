@@ -1,0 +1,67 @@
+"""Brings rows to the sweep kernel in their random order: in place, or gathered a block at a time."""
+
+import numpy as np
+
+from gdaccel.backends.host import is_row_major
+from gdaccel.backends.numpy.fused import UNWEIGHTED
+from gdaccel.backends.numpy.rowwise import LOOKAHEAD
+from gdaccel.backends.numpy.simd import LANES
+from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
+from gdaccel.backends.threads import prepared_ahead
+from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
+from gdaccel.core.updates import Epochs, Updates
+
+_BLOCK_VALUES = 1 << 17
+_BLOCK_ROWS = (256, 1 << 15)
+_CACHED_VALUES = 1 << 19
+
+
+def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
+    """Other threads gather the coming blocks while this one steps."""
+    state, (fewest, most) = Sweep(updates, theta), _BLOCK_ROWS
+    in_place = updates.basis is None and is_native_float(rows.X) and is_row_major(rows.X)
+    if in_place and updates.order.sampling != "cyclic":
+        # Loading a short row as one vector would wait for a cache line that holds none of it.
+        in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _CACHED_VALUES
+    block = min(most if in_place else min(most, max(fewest, _BLOCK_VALUES // rows.width)), updates.size)
+    consecutive = None if in_place else np.arange(block + LOOKAHEAD)
+
+    def prepare(span: slice) -> tuple[Array, Array, Floats, Floats]:
+        index = row_numbers(updates.order, span)
+        Y = _gather(rows.Y, index)
+        weights = UNWEIGHTED if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
+        if in_place:
+            return rows.X, index, Y, weights
+        X = _gather(rows.X, index, updates.shift)
+        if updates.basis is not None:
+            X = X * updates.basis if updates.basis.ndim == 1 else X @ updates.basis
+        return X, consecutive, Y, weights
+
+    # BLAS spreads a wide basis's product over the cores itself.
+    fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) >= 32
+    pieces = list(spans(updates.span.start, updates.span.stop, block))
+    for prepared in map(prepare, pieces) if fills_cores else prepared_ahead(prepare, pieces):
+        state.advance(*prepared)
+    return state.theta
+
+
+def sweep_epochs(rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
+    X, state = rows.X, Sweep(epochs.first, theta)
+    X = X if is_native_float(X) and is_row_major(X) else np.ascontiguousarray(X[:], np.float64)
+    index = np.zeros((len(epochs.orders), rows.size + LOOKAHEAD), dtype=np.int64)
+    index[:, : rows.size] = epochs.orders
+    targets = np.asarray(rows.Y[:], np.float64).take(epochs.orders, axis=0)
+    weights = np.empty((len(index), 0)) if rows.w is None else rows.w.astype(np.float64)[epochs.orders]
+    thetas = np.empty((len(index), *theta.shape))
+    for number, rates in enumerate(epochs.rates):
+        state.restart(rates)
+        state.advance(X, index[number], targets[number], weights[number])
+        thetas[number] = state.theta
+    return thetas
+
+
+def _gather(A: Array, index: Integers, shift: Floats | None = None) -> Floats:
+    shift = np.zeros(A.shape[1]) if shift is None else np.ascontiguousarray(shift)
+    if is_native_float(A):
+        return gather(A, index, shift)
+    return np.subtract(A[index[:-LOOKAHEAD]], shift, dtype=np.float64, order="C")
