@@ -237,9 +237,19 @@ def test_a_frame_is_scanned_as_its_file_is(frame, tmp_path, library):
 
 def test_what_only_pandas_holds(frame):
     bands = pd.cut(frame.b, [-1, 3, 9])
-    odd = frame[["y"]].assign(band=bands, mixed=[1, "one"] * 1500, wait=pd.Timedelta(1), things=object())
-    with pytest.raises(ValueError, match=r"(?s)'wait' holds dates.*'mixed' holds numbers, but also 'one'"):
+    odd = frame[["y"]].assign(
+        band=bands, mixed=[1, "one"] * 1500, wait=pd.Timedelta(1), things=object(), gap=np.nan
+    )
+    with pytest.raises(
+        ValueError,
+        match=r"(?s)'wait' holds dates.*'gap' has no values.*'mixed' holds numbers, but also 'one'",
+    ):
         gd.solve(gd.scan(odd, "y", exclude="things"))
+    numbers = odd.assign(sparse=frame.b.astype(pd.SparseDtype(int)), spelled=[1, "2"] * 1500)
+    assert gd.solve(gd.scan(numbers, "y", features=["sparse", "spelled"])).feature_names == (
+        "sparse",
+        "spelled",
+    )
     fit = gd.solve(gd.scan(odd, "y", features="band"))
     assert fit.feature_names == ("band=(3, 9]",)
     np.testing.assert_allclose(fit.predict(odd), frame.y.groupby(bands, observed=True).transform("mean"))

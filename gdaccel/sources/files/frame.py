@@ -1,6 +1,7 @@
 """A pandas, Polars or Arrow frame as a table."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -21,6 +22,9 @@ class FrameTable(TypedTable):
     def is_category(self, position: int) -> bool:
         return pa.types.is_dictionary(self._stored_type(position))
 
+    def has_no_values(self, position: int) -> bool:
+        return bool(self._column(position).null_count == self.rows)
+
     def _stored_type(self, position: int) -> pa.DataType:
         return self._column(position).type
 
@@ -38,11 +42,14 @@ def _to_arrow(series: Any) -> "pa.Array | pa.ChunkedArray":
     if not series.implementation.is_pandas():
         return series.to_native() if series.implementation.is_pyarrow() else series.to_arrow()
     native = series.to_native()
-    try:
-        if series.dtype not in (nw.Categorical, nw.Enum) or native.cat.categories.dtype.kind != "O":
-            return pa.array(native, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        pass  # A column of Python objects may mix words with numbers.
-    # A category may hold anything, such as the intervals of `pandas.cut`.
-    texts = pa.array(native.astype("string"), from_pandas=True)
-    return texts.dictionary_encode() if native.dtype == "category" else texts
+    if native.dtype.kind == "c":
+        raise TypeError(f"column {native.name!r} is complex, and gdaccel fits real numbers only")
+    if native.dtype == "category" and native.cat.categories.dtype.kind == "O":
+        # Its values may be anything, such as the intervals of `pandas.cut`.
+        return pa.array(native.astype("string"), from_pandas=True).dictionary_encode()
+    with suppress(TypeError, OverflowError, pa.ArrowException):
+        return pa.array(native, from_pandas=True)
+    # Arrow takes no sparse column, nor one of Python objects of several types.
+    with suppress(TypeError, ValueError):
+        return pa.array(native.to_numpy(float, na_value=float("nan")))
+    return pa.array(native.astype("string"), from_pandas=True)

@@ -151,13 +151,17 @@ def _holds_text(
     tables: Sequence[Table], name: str, first_cells: Callable[[Table], Sequence[Sequence[str]]]
 ) -> bool:
     """Judged by the first values. A later one of the other kind is an error when it is read."""
+    stored_as_numbers = False
     for table in tables:
         position = table.position(name)
+        if kind := table.foreign_kind(position):
+            raise _UnusableError(f"holds {kind}, not numbers or text")
+        if table.has_no_values(position):
+            continue
         if table.typed:
-            if kind := table.foreign_kind(position):
-                raise _UnusableError(f"holds {kind}, not numbers or text")
             if table.is_text(position):
                 return True
+            stored_as_numbers = True
             continue
         cells = first_cells(table)[position]
         if are_plain_numbers(cells):
@@ -167,11 +171,11 @@ def _holds_text(
         }
         if counts := counts or dict.fromkeys(_first_values(table, name), 1):
             return 2 * sum(count for cell, count in counts.items() if is_number(cell)) < sum(counts.values())
-    if not any(table.typed for table in tables):
-        if not any(read_batches(tables, [Field(name)])):
-            raise no_rows_error(tables, 0)
-        raise _UnusableError("has no values")
-    return False
+    if stored_as_numbers:
+        return False
+    if not any(read_batches(tables, [Field(name)])):
+        raise no_rows_error(tables, 0)
+    raise _UnusableError("has no values")
 
 
 def _first_values(table: Table, name: str) -> list[str]:

@@ -61,6 +61,10 @@ class Table(ABC):
         """What a column holds, if that is neither text nor numbers."""
         return None
 
+    def has_no_values(self, position: int) -> bool:
+        """If that is known without reading the rows."""
+        return False
+
     def is_category(self, position: int) -> bool:
         return False
 

@@ -46,6 +46,9 @@ class TypedTable(Table):
             return None
         return "dates or times" if pa.types.is_temporal(kind) else f"{kind} values"
 
+    def has_no_values(self, position: int) -> bool:
+        return pa.types.is_null(self._type(position))
+
     def is_float32(self, position: int) -> bool:
         return pa.types.is_float32(self._type(position))
 
