@@ -32,6 +32,9 @@ CASES = [
     (130, 5, 10, "f8", "columns", True, False),
     (130, 4, 1, "f8", "big-endian", False, False),
     (150, 230, 1, "f4", "C", False, True),
+    (1029, 4, 1, "f4", "C", False, False),
+    (520, 3, 1, "f8", "F", True, False),
+    (4200, 31, 1, "f8", "F", False, False),
 ]
 
 

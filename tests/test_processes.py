@@ -141,6 +141,14 @@ def test_an_interrupt_ends_an_endless_fit_and_leaves_the_process_usable():
     assert run(LARGE, program).split() == ["True", "True"]
 
 
+def test_a_second_process_compiles_nothing(tmp_path):
+    def cached():
+        run(LARGE, "gd.solve(X[:, 0].copy(), y)", NUMBA_CACHE_DIR=str(tmp_path))
+        return sorted(tmp_path.rglob("*.nbc"))
+
+    assert cached() == cached() != []
+
+
 def test_kernels_run_where_no_cache_can_be_written():
     # With this setting, Numba looks for its cache only inside a notebook, and finds none.
     program = "print(gd.solve(X, y).coef.round(1).tolist() == list(range(9)))"

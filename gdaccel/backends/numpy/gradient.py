@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gdaccel.backends.numpy.compiling import kernel, subroutine
+from gdaccel.backends.numpy.narrow import narrow_slope, takes_slope
 from gdaccel.backends.numpy.panel import GRANULE, new_panel, pack, padded, panel_length, read_weights, settle
 from gdaccel.backends.numpy.rowwise import add_consecutive_rows
 from gdaccel.backends.numpy.simd import LANES, Buffer, Value, Variable, loop, totals, vectorised, when
@@ -29,6 +30,8 @@ def slope_of(
     multiply: bool = True,
 ) -> Slope:
     """`keep` (m, k) receives the residuals. Without `multiply`, the products with X are skipped."""
+    if keep is _NOTHING and takes_slope(X, Y):
+        return narrow_slope(X, Y, w, shift, theta)
     n, k = X.shape[1], Y.shape[1]
     route, length, ahead = _plan(X, reads_once=k == 1 and not multiply)
     # A row of `sums` holds Σ w r x, padding to a whole vector, and then Σ w r and Σ w r².

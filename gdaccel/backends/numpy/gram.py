@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 from gdaccel.backends.numpy.compiling import fast_subroutine, kernel
+from gdaccel.backends.numpy.narrow import narrow_gram, takes_gram
 from gdaccel.backends.numpy.panel import GRANULE, new_panel, pack, padded, read_weights, settle
 from gdaccel.backends.numpy.simd import (
     HAS_AVX512,
@@ -32,6 +33,8 @@ _PANELS_A_SUM = 32
 
 def gram_of(X: Array, Y: Array, w: Array, shift: Floats, dtype: type) -> Gram:
     """`dtype` is that of the products; their sums across panels are float64."""
+    if takes_gram(X, Y):
+        return narrow_gram(X, Y, w, shift)
     n, k, size = X.shape[1], Y.shape[1], np.dtype(dtype).itemsize
     height, width = (-(-count // SIDE) * SIDE for count in (n + 1, n + 1 + k))
     in_first_cache = _FIRST_CACHE_BYTES // (width * size) // GRANULE * GRANULE
@@ -124,23 +127,6 @@ def _add_column_square(panel: Buffer, count: Value, column: Value, squares: Buff
     squares.add(_tile(panel, count, [column], None, []), column, 0)
 
 
-@vectorised
-def _add_line(X: Buffer, Y: Buffer, first: Value, count: Value, shift: Buffer, products: Buffer) -> None:
-    """One feature and one target, straight from memory: copying to a panel would cost more than the sums."""
-    pairs = [(i, j) for i in range(3) for j in range(i, 3)]
-    sums = [Variable(products.zeros()) for _ in pairs]
-    for row in loop(count, LANES):
-        values = [products.zeros().like(1.0)]
-        for position, A in enumerate((X, Y), start=1):
-            A.prefetch(first + row + count, 0)
-            values.append(A.vector(first + row, 0).cast() - shift.scalar(position).spread())
-        for total, (i, j) in zip(sums, pairs, strict=True):
-            total.add_product(values[i], values[j])
-    added = totals([total.value for total in sums])
-    for lane, pair in enumerate(pairs):
-        products.add(added.pick([lane]), *pair)
-
-
 @fast_subroutine
 def _take_roots(roots: Array, count: int, panel: Array) -> None:
     for i in range(np.uint64(count)):
@@ -155,18 +141,12 @@ def _accumulate(
 ) -> None:  # fmt: skip
     m, n = X.shape
     height, width = products.shape
-    is_line = (
-        n == Y.shape[1] == 1 and not len(w) and X.strides[0] == X.itemsize and Y.strides[0] == Y.itemsize
-    )
     for first in range(0, m, length):
         if first // length % _PANELS_A_SUM == _PANELS_A_SUM - 1:
             settle(products, settled)
         count = min(length, m - first)
         read_weights(w, first, count, roots, tally)
         filled = padded(count)
-        if is_line and count == filled:
-            _add_line(X, Y, first, count, shift, products)
-            continue
         if len(w) or count < filled:
             _take_roots(roots, filled, panel)
         pack(X, first, count, shift, roots, panel, 1)

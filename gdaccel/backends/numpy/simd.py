@@ -152,15 +152,22 @@ class Buffer:
 
 
 def vectorised(emit: Callable[..., None]) -> Any:
-    """Makes `emit`, which takes numbers and arrays, callable from a kernel. It is inlined there."""
+    """Makes `emit`, which takes numbers and arrays, callable from a kernel. It is inlined there.
+
+    A parameter annotated `int` must be given a constant, and arrives as a Python int.
+    """
+    constant = [each.annotation is int for each in inspect.signature(emit).parameters.values()]
 
     def typed(_: Any, *argument_types: Any) -> tuple[Any, Callable[..., None]]:
         argument_types = tuple(
-            types.int64 if isinstance(kind, types.Integer) else kind for kind in argument_types
+            types.int64 if isinstance(kind, types.Integer) and not is_constant else kind
+            for kind, is_constant in zip(argument_types, constant, strict=True)
         )
 
         def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
-            def wrap(kind: Any, value: Any) -> Buffer | Value:
+            def wrap(kind: Any, value: Any) -> Any:
+                if isinstance(kind, types.IntegerLiteral):
+                    return kind.literal_value
                 is_array = isinstance(kind, types.Array)
                 return Buffer(context, builder, kind, value) if is_array else Value(builder, value)
 
@@ -173,7 +180,7 @@ def vectorised(emit: Callable[..., None]) -> Any:
         for name in ("_", *inspect.signature(emit).parameters)
     ]
     typed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return intrinsic(typed)
+    return intrinsic(prefer_literal=any(constant))(typed)
 
 
 def loop(stop: Value, step: int = 1) -> Iterator[Value]:
