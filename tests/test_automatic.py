@@ -168,3 +168,10 @@ def test_wide_penalised_data_with_no_matrix(rng, monkeypatch):
     with pytest.warns(gd.ConvergenceWarning):
         gd.solve(X, y, gd.MiniBatchGD(max_epochs=1), l2=1)
     assert len(passes) < 30
+
+
+def test_a_huge_intercept_does_not_stall_sgd(rng):
+    X = rng.standard_normal((200_000, 3))
+    y = 1.7e12 + X @ [1, 2, 3] + 0.01 * rng.standard_normal(len(X))
+    fit = gd.solve(X, y, gd.SGD(max_epochs=5))
+    assert fit.loss < 1.01 * gd.solve(X, y - 1.7e12).loss

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gdaccel.backends import backend_for
 from gdaccel.backends.numpy.backend import NumpyBackend
 from gdaccel.core.encoding import Encoding
+from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.results.layout import Layout
 from gdaccel.results.opening import open_source
@@ -18,7 +20,7 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.survey import Spread, measure_spread
 from gdaccel.sources.files.scan import Scan
 from gdaccel.sources.inputs import read_argument
-from gdaccel.sources.memory import as_features
+from gdaccel.sources.memory import MemorySource, as_features
 
 if TYPE_CHECKING:
     from gdaccel.sources.files.table import Table
@@ -60,9 +62,17 @@ def r_squared(X: Any, y: Any, sample_weight: Any, theta: Floats, names: tuple[st
     if k != theta.shape[1]:
         raise ValueError(f"y has {k} columns, but the model was fitted to {theta.shape[1]}")
     with np.errstate(all="ignore"):
-        spread = measure_spread(source, centred=True)
-        unexplained = 2 * Problem(source, True, np.zeros(k)).evaluate(theta, np.zeros(n)).loss
-        return explained_share(spread, unexplained)
+        unexplained = 2 * Problem(source, True, np.zeros(k)).checked(theta, np.zeros(n), loss_only=True).loss
+        return explained_share(measure_spread(_targets_only(source), centred=True), unexplained)
+
+
+def _targets_only(source: Source) -> Source:
+    """With y standing in for X too, where that spares reading X again."""
+    if not isinstance(source, MemorySource):
+        return source
+    k = source.schema.targets
+    schema = replace(source.schema, features=k, precision=np.zeros(k), feature_names=None)
+    return MemorySource(source.backend, schema, source.rows._replace(X=source.rows.Y))
 
 
 def explained_share(spread: Spread, unexplained: Floats) -> Floats:

@@ -150,8 +150,8 @@ def _well_shifted(
             break
     if magnitude.min() < SMALLEST_MAGNITUDE and not schema.partial:
         counted = values if sample.w is None else values[sample.w > 0]
-        for column in np.flatnonzero((magnitude < SMALLEST_MAGNITUDE) & counted.any(axis=0)):
-            refuse_tiny_column(schema, int(column))
+        if len(tiny := np.flatnonzero((magnitude < SMALLEST_MAGNITUDE) & counted.any(axis=0))):
+            refuse_tiny_column(schema, int(tiny[-1]))
     return sums, Spread(weight, int(sums.tally[1]), shift, low, variance, noise, 1 + inflation)
 
 

@@ -31,7 +31,9 @@ def whitened_epochs(sweeper: Sweeper, first: Point, start: Start) -> Iterator[Po
     margin = min(m / 256, 2048) * problem.can_factor
     delays[:] = delays or [2.0 * (len(each.inverse) + 1) + margin for each in whitenings]
     for number in count(start.epochs):
+        # The intercept at the mean is solved for, since a large one would round small steps away.
         theta = point.theta.copy()
+        theta[0] -= point.gradient[0]
         for each, delay in zip(whitenings, delays, strict=True):
             own = theta[:, each.targets]
             phi = np.concatenate([own[:1], each.to_white(own[1:])])
@@ -39,7 +41,7 @@ def whitened_epochs(sweeper: Sweeper, first: Point, start: Start) -> Iterator[Po
             decay = np.append(0.0, penalty)[:, None] * np.ones(len(each.targets))
             rates = _running_mean_rates(delay, sweeper.batch_size, decaying=problem.can_factor)
             phi = sweeper.epoch(number, phi, rates, decay, whitening=each).theta
-            theta[:, each.targets] = np.concatenate([phi[:1], each.from_white(phi[1:])])
+            theta[1:, each.targets] = each.from_white(phi[1:])
         trial = problem.evaluate(theta, point.shift)
         trial_above = excess(problem, trial)
         # The excess is the sharper measure where it is exact: the loss itself carries rounding.

@@ -118,7 +118,10 @@ class NumpyBackend(BlockwiseBackend):
         return super().predict(X, theta)
 
     def sweep_rows(self, rows: Rows) -> int:
-        return min(max(1 << 17, rows.size >> 5), max(1, _SWEEP_VALUES // (rows.width * rows.Y.shape[1])))
+        # Longer sweeps keep the gathering threads busier, but their rates must stay small beside X.
+        return min(
+            max(1 << 17, rows.size >> 5), 1 << 19, max(1, _SWEEP_VALUES // (rows.width * rows.Y.shape[1]))
+        )
 
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
         if self._compiles_sweeps(rows):
