@@ -12,6 +12,7 @@ from gdaccel.results.figures import COLOURS, new_figure
 
 DOCS = Path(__file__).parent.parent / "docs"
 SHAPE = ["dtype", "order", "rows", "features", "batch_size"]
+SUMMARISED = "normal|one gradient|1,000|five|default|predict|100 ×|JAX"
 
 
 def load(path):
@@ -47,54 +48,65 @@ def markdown(headings, rows, labels=1):
 
 
 def shape_of(case):
-    batch = f", batch {case.batch_size}" if case.batch_size else ""
-    return f"{case.rows:,} × {case.features} {case['dtype']} {case.order}{batch}"
+    return f"{case.rows:,} × {case.features} {case['dtype']}" + " F" * (case.order == "F")
 
 
-def comparison_table(cases, work, *, limits=False):
-    headings = ["shape", "fastest peer", "its ms", "gdaccel ms", "ratio"]
-    headings += ["GB/s", "of limit", "extra MB"] * limits
+def grid_table(cases, work, *, limits=False):
+    """A row for each width, and a column for each dtype and order."""
+    cells = {}
+    for _, case in compared(cases, work).iterrows():
+        share = f", {case.share_of_limit:.0%}" * limits
+        cells.setdefault(f"{case['dtype']} {case.order}", {})[case.features] = (
+            f"{number(case.ratio)}× ({number(case.ms)}{share})"
+        )
+    table = pd.DataFrame(cells).sort_index().fillna("")
+    return markdown(["features", *table.columns], table.itertuples())
+
+
+def epochs_table(cases):
+    table = compared(cases, "five shuffled epochs")
     rows = [
-        [shape_of(case), case.peer, number(case.peer_ms), number(case.ms), f"{number(case.ratio)}×"]
-        + [number(case.gb_per_second), f"{case.share_of_limit:.0%}", f"{case.peak_extra_bytes / 1e6:.0f}"]
-        * limits
-        for _, case in compared(cases, work).iterrows()
+        [
+            shape_of(group.iloc[0]),
+            *(f"{number(case.ratio)}× ({number(case.ms)})" for _, case in group.iterrows()),
+        ]
+        for _, group in table.groupby(SHAPE[:4], sort=False)
     ]
-    return markdown(headings, rows, labels=2)
+    return markdown(["shape", *(f"batch {size}" for size in table.batch_size.unique())], rows)
+
+
+def contenders_table(cases, pattern):
+    """Every contender's time, for the work whose name starts with this pattern."""
+    rows = []
+    for (work, *_), group in cases[cases.work.str.match(pattern)].groupby(["work", *SHAPE], sort=False):
+        times = dict(zip(group.contender, map(number, group.ms), strict=True))
+        own = times.pop("gdaccel")
+        rows.append(
+            [work, shape_of(group.iloc[0]), "; ".join(f"{name} {ms}" for name, ms in times.items()), own]
+        )
+    return markdown(["work", "shape", "others, ms", "gdaccel, ms"], rows, labels=3)
 
 
 def summary_table(cases):
     rows = []
-    for work in cases.work.unique():
-        if (cases[cases.work == work].contender == "gdaccel").any():
-            ratios = compared(cases, work).ratio
-            figures = [np.exp(np.log(ratios).mean()), ratios.min(), ratios.max()]
-            rows.append([work, len(ratios), *(f"{number(figure)}×" for figure in figures)])
+    for work in cases.work[cases.work.str.match(SUMMARISED)].unique():
+        ratios = compared(cases, work).ratio
+        figures = [np.exp(np.log(ratios).mean()), ratios.min(), ratios.max()]
+        rows.append([work, len(ratios), *(f"{number(figure)}×" for figure in figures)])
     return markdown(["work", "shapes", "geometric mean", "worst", "best"], rows)
-
-
-def descent_table(cases):
-    own = cases[cases.work.str.startswith("1,000 batch steps")]
-    names = ["gdaccel", "gdaccel per pass", "NumPy", "JAX"]
-    rows = [
-        [shape_of(group.iloc[0]), *(number(group.set_index("contender").ms[name]) for name in names)]
-        for _, group in own.groupby(SHAPE, sort=False)
-    ]
-    return markdown(
-        ["shape; ms", "gdaccel, precomputed", "gdaccel, per pass", "NumPy loop", "jitted JAX loop"], rows
-    )
 
 
 def backends_table(cases):
     own = cases[cases.work.str.startswith("backends: ")]
-    rows = [
-        [case.work.removeprefix("backends: "), case["dtype"], case.contender.split(",")[0], number(case.ms)]
-        + [number(value) for value in (case.rows_per_second / 1e6, case.gb_per_second)]
-        + [number(1000 * case.first_call_seconds), f"{1000 * case.transfer_seconds:.0f}"]
-        for _, case in own.iterrows()
-    ]
-    headings = ["job", "dtype", "backend", "ms", "M rows/s", "GB/s", "first call ms", "transfer ms"]
-    return markdown(headings, rows, labels=3)
+    cells = {}
+    for _, case in own.iterrows():
+        column = cells.setdefault(f"{case.contender.split(',')[0]}, {case['dtype']}", {})
+        column[case.work.removeprefix("backends: ")] = (
+            f"{number(case.ms)} ({number(1000 * case.first_call_seconds)})"
+        )
+        column["moving the data there"] = f"{1000 * case.transfer_seconds:.0f}"
+    table = pd.DataFrame(cells)
+    return markdown(["job", *table.columns], table.itertuples())
 
 
 def machine_text(machine):
@@ -149,11 +161,11 @@ def main(path):
     sections = {
         "machine": machine_text(machine),
         "summary": summary_table(cases),
-        "normal": comparison_table(cases, "normal equation", limits=True),
-        "gradient": comparison_table(cases, "one gradient", limits=True),
-        "descent": descent_table(cases),
-        "epochs": comparison_table(cases, "five shuffled epochs"),
-        "predict": comparison_table(cases, "predict"),
+        "normal": grid_table(cases, "normal equation", limits=True),
+        "gradient": grid_table(cases, "one gradient", limits=True),
+        "descent": contenders_table(cases, "1,000"),
+        "epochs": epochs_table(cases),
+        "predict": grid_table(cases, "predict"),
         "forms": markdown(
             [f"{shape_of(forms.iloc[0])}", "ms", "extra MB"],
             [
@@ -161,7 +173,11 @@ def main(path):
                 for _, case in forms.iterrows()
             ],
         ),
-        "jax": comparison_table(cases, "JAX backend: normal equation"),
+        "jax": grid_table(cases, "JAX backend: normal equation"),
+        "large": contenders_table(cases, "file|Accumulator|Dask"),
+        "inference": contenders_table(cases, "summary|ridge path"),
+        "estimators": contenders_table(cases, "Linear|Ridge|SGDR|GDR"),
+        "autodiff": contenders_table(cases, "autodiff"),
         "backends": backends_table(cases),
     }
     fill_page(sections)

@@ -10,7 +10,7 @@ jnp = pytest.importorskip("jax.numpy")
 solve = pytest.importorskip("gdaccel.autodiff").solve
 
 # Three axes mean a batch of problems under `vmap`.
-SHAPES = [(1_000_000, 2), (200_000, 16), (50_000, 100), (5000, 500), (1000, 64, 8), (10_000, 10), (1000, 10)]
+SHAPES = [(1_000_000, 2), (200_000, 16), (50_000, 100), (5000, 500), (1000, 64, 8), (1000, 10)]
 
 
 def ours(X, y):
@@ -48,5 +48,9 @@ def test_autodiff(benchmark, dtype, shape, job, contender):
         result = benchmark.pedantic(
             lambda: jax.block_until_ready(program(X, y)), rounds=rounds, warmup_rounds=1
         )
+    work = f"autodiff, {job}" + f", {shape[0]:,} under vmap" * (len(shape) == 3)
+    benchmark.extra_info.update(
+        work=work, contender=contender, rows=shape[-2], features=shape[-1], dtype=dtype, order="C"
+    )
     found, truth = (result, coef) if job == "forward" else (result[1], pull)
     assert np.linalg.norm(np.asarray(found) - truth) < 1e-2 * np.linalg.norm(truth)

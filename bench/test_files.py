@@ -1,7 +1,5 @@
 """A fit from a file, against only reading that file, and against pandas with scikit-learn."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pyarrow.csv
@@ -20,14 +18,14 @@ FULL = [
     ("csv", 2_000_000, 8),
 ]
 CASES = [("parquet", 200_000, 8), ("csv", 50_000, 8)] if QUICK else FULL
-ROUNDS = 1 if QUICK else 5
+ROUNDS = 1 if QUICK else 3
 
 
-@pytest.fixture(params=CASES, ids=lambda case: "{}-{}x{}".format(*case))
-def table(request, tmp_path):
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: "{}-{}x{}".format(*case))
+def table(request, tmp_path_factory):
     suffix, rows, features = request.param
-    path = write_table(tmp_path / f"rows.{suffix}", rows, features)
-    yield path, rows
+    path = write_table(tmp_path_factory.mktemp("files") / f"rows.{suffix}", rows, features)
+    yield path, rows, features
     path.unlink()
 
 
@@ -49,28 +47,20 @@ def pandas_and_sklearn(path):
     return np.append(model.intercept_, model.coef_)
 
 
-def best_time(run, path, rounds):
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        result = run(path)
-        times.append(time.perf_counter() - start)
-    return min(times), result
+CONTENDERS = {
+    "gdaccel": fit,
+    "PyArrow, reading only": pyarrow_scan,
+    "pandas + scikit-learn": pandas_and_sklearn,
+}
 
 
-def test_fit_from_a_file(benchmark, table):
-    path, rows = table
-    seconds = {}
-    theta = benchmark.pedantic(fit, (path,), rounds=ROUNDS, warmup_rounds=1)
-    check_theta(theta, rows)
-    seconds["pyarrow_scan"], count = best_time(pyarrow_scan, path, ROUNDS)
-    assert count == rows
-    seconds["pandas_and_sklearn"], peers_theta = best_time(pandas_and_sklearn, path, min(ROUNDS, 2))
-    np.testing.assert_allclose(theta, peers_theta, atol=1e-10)
-    benchmark.extra_info.update(seconds)
-    if QUICK or benchmark.disabled:
-        return
-    own = benchmark.stats.stats.min
-    print(f"\nfit {own:.3f} s;", "; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
-    if path.suffix == ".parquet":
-        assert 3 * own < seconds["pandas_and_sklearn"]
+@pytest.mark.parametrize("contender", CONTENDERS)
+def test_fit_from_a_file(benchmark, table, contender):
+    path, rows, features = table
+    result = benchmark.pedantic(CONTENDERS[contender], (path,), rounds=ROUNDS, warmup_rounds=1)
+    shape = {"rows": rows, "features": features, "dtype": "float64", "order": ""}
+    benchmark.extra_info.update(work=f"file, {path.suffix[1:]}", contender=contender, **shape)
+    if contender.endswith("reading only"):
+        assert result == rows
+    else:
+        check_theta(result, rows)

@@ -38,7 +38,7 @@ def gram_of(X: Array, Y: Array, w: Array, shift: Floats, dtype: type) -> Gram:
     n, k, size = X.shape[1], Y.shape[1], np.dtype(dtype).itemsize
     height, width = (-(-count // SIDE) * SIDE for count in (n + 1, n + 1 + k))
     in_first_cache = _FIRST_CACHE_BYTES // (width * size) // GRANULE * GRANULE
-    length = min(in_first_cache, 512) if in_first_cache >= 128 else _COLUMN_BYTES // size
+    length = min(max(in_first_cache, 128), 256) if width <= 128 and size == 8 else _COLUMN_BYTES // size
     strip = _SECOND_CACHE_BYTES // (length * size) // SIDE * SIDE
     products, squares, tally = np.zeros((height, width)), np.zeros((width, 1)), np.zeros(3)
     roots, panel = new_panel(1, length)[0], new_panel(width, length, dtype)

@@ -142,7 +142,7 @@ class Buffer:
         return Value(self.builder, ir.Constant(ir.VectorType(self.element, lanes), None))
 
     def prefetch(self, *index: Value | int) -> None:
-        _prefetch(self.builder, self._pointer(index, ir.IntType(8)), level=1)
+        _prefetch(self.builder, self._pointer(index, ir.IntType(8)))
 
     def _pointer(self, index: Sequence[Value | int], kind: Any) -> Any:
         offset = self._strides[0].like(0)
@@ -195,7 +195,7 @@ def when(value: Value, comparison: str, other: Value | int) -> Any:
 
 
 def prefetch_address(address: Value) -> None:
-    _prefetch(address.builder, address.builder.inttoptr(address.ir, _BYTES), level=2)
+    _prefetch(address.builder, address.builder.inttoptr(address.ir, _BYTES))
 
 
 def totals(vectors: Sequence[Value]) -> Value:
@@ -225,8 +225,9 @@ def transposed(vectors: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def _prefetch(builder: Any, pointer: Any, level: int) -> None:
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(4 - level), _LANE(1))
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """For reading, into the first cache."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(3), _LANE(1))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
