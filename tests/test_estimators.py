@@ -199,6 +199,14 @@ def test_a_streamed_fit_is_that_of_the_settings_and_rows_at_its_call(rng, snapsh
     assert_allclose(theta_of(kept), exact_theta(X[:40], y[:40], l2=5 / 40))
 
 
+def test_a_stream_that_cannot_be_solved_yet_still_pickles(rng):
+    X, y, _ = data(rng)
+    model = pickle.loads(pickle.dumps(LinearRegression().partial_fit(1e-200 * X, y)))
+    with pytest.raises(ValueError, match="rescale"):
+        model.predict(X)
+    assert_allclose(theta_of(model.partial_fit(X, y)), exact_theta(np.vstack([0 * X, X]), np.tile(y, 2)))
+
+
 def test_a_fit_replaces_a_stream_that_was_never_read(rng):
     X, y, _ = data(rng)
     model = LinearRegression().partial_fit(X[:20], -y[:20]).fit(X, y)

@@ -102,6 +102,9 @@ def test_the_plot_of_a_direct_fit_shows_its_coefficients(rng, frame):
     assert_allclose(
         np.array(coefficients.collections[0].get_segments())[..., 0], fit.summary().conf_int()[1:]
     )
+    ridge = gd.solve(frame, frame.a, l2=1.0)
+    both = gd.plot({"plain": fit, "ridge": ridge}).axes[0]
+    assert_array_equal([each.lines[0].get_xdata() for each in both.containers], [fit.coef, ridge.coef])
     assert gd.solve(frame, frame, l2=1.0, fit_intercept=False).plot()._repr_png_()
 
 

@@ -15,6 +15,7 @@ MISSING_SPELLINGS = frozenset(
     {"", "?", "NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
 )
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0", re.ASCII)
 _LONGEST_QUOTE = 60
 _MOST_LISTED = 12
 
@@ -25,18 +26,16 @@ class Term:
 
     column: str
     levels: tuple[str, ...] | None = None
+    numbered: bool = (
+        False  # whether labels that look like numbers were numbers, and not text such as a version
+    )
 
     @classmethod
-    def of(cls, column: str, levels: Collection[str]) -> "Term":
+    def of(cls, column: str, levels: Collection[str], numbered: bool) -> "Term":
         """Levels are in order of value if all are numbers, and of code points otherwise."""
         if None in map(value_of, levels):
-            return cls(column, tuple(sorted(levels)))
-        return cls(column, tuple(sorted(levels, key=lambda level: (Decimal(level), level))))
-
-    @property
-    def is_numbered(self) -> bool:
-        """Whether each level is a different number, which may then be spelled in any way."""
-        return bool(self._number_codes)
+            return cls(column, tuple(sorted(levels)), numbered)
+        return cls(column, tuple(sorted(levels, key=lambda level: (Decimal(level), level))), numbered)
 
     @property
     def features(self) -> list[str]:
@@ -51,13 +50,20 @@ class Term:
             return self._codes[text]
         if text in MISSING_SPELLINGS:
             return MISSING
+        # pandas writes whole numbers this way once one of them is missing.
+        if _WHOLE_FLOAT.fullmatch(text) and text[:-2] in self._codes:
+            return self._codes[text[:-2]]
         return self._number_codes.get(value_of(text), self._truth_codes.get(text.lower(), UNSEEN))
 
     def unseen_error(self, text: str) -> ValueError:
         levels = self.levels or ()
         return ValueError(
             f"column {self.column!r} has {quote(tidy(text))}, a level that the model has not seen. "
-            + (f"The levels are {listing(levels)}." if self.is_numbered else suggest(text, levels, "levels"))
+            + (
+                f"The levels are {listing(levels)}."
+                if self._number_codes
+                else suggest(text, levels, "levels")
+            )
         )
 
     @cached_property
@@ -66,8 +72,9 @@ class Term:
 
     @cached_property
     def _number_codes(self) -> dict[Decimal | None, int]:
+        """Empty unless each level is a different number, which may then be spelled in any way."""
         codes = {value_of(level): code for level, code in self._codes.items()}
-        return codes if None not in codes and len(codes) == len(self._codes) else {}
+        return codes if self.numbered and None not in codes and len(codes) == len(self._codes) else {}
 
     @cached_property
     def _truth_codes(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """What all the estimators share: opening the data, the fitted attributes, `predict` and `score`."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -60,7 +60,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
         return super().__getattribute__(name)
 
     def __getstate__(self) -> Any:
-        self._solve_now()
+        with suppress(ValueError):  # later rows may yet make these solvable
+            self._solve_now()
         return super().__getstate__()
 
     @property

@@ -50,7 +50,7 @@ def plot_fits(fits: Mapping[str, "Solution"], points: tuple[Floats, Floats] | No
         axes[0].set_xlabel(fit.feature_names[0] if fit.feature_names else "x", **_AS_TEXT)
         _draw_paths(axes[1], runs, fit)
     elif is_direct:
-        _draw_coefficients(axes[0], fit)
+        _draw_coefficients(axes[0], runs, list(fits.values()))
     _draw_losses(axes[-1], runs)
     return figure
 
@@ -109,20 +109,22 @@ def _draw_paths(axes: Axes, runs: list[_Run], fit: "Solution") -> None:
             axes.plot(*path.T, ".-", color=run.colour, lw=1.3, ms=5, markevery=marked, zorder=layer)
 
 
-def _draw_coefficients(axes: Axes, fit: "Solution") -> None:
-    summary, first = fit.summary() if fit._statistics else None, int(fit.fit_intercept)
-    beta = fit._full_theta[1:, 0]
-    names = fit.feature_names or [f"x{j}" for j in range(len(beta))]
-    shown = np.sort(np.argsort(-abs(beta))[:_MOST_COEFFICIENTS])
-    reach = np.full(len(beta), np.nan)
-    if summary is not None:
-        reach = summary.conf_int().reshape(len(fit.theta), -1, 2)[first:, 0, 1] - beta
+def _draw_coefficients(axes: Axes, runs: list[_Run], fits: list["Solution"]) -> None:
+    sizes = abs(np.array([run.path[-1, 1:] for run in runs])).max(axis=0)
+    names = fits[0].feature_names or [f"x{j}" for j in range(len(sizes))]
+    shown = np.sort(np.argsort(-sizes)[:_MOST_COEFFICIENTS])
     axes.axvline(0, color=_GREY, lw=0.8)
-    axes.errorbar(beta[shown], np.arange(len(shown)), xerr=abs(reach[shown]), fmt="o", ms=4, color=COLOURS[0])
+    for number, (run, fit) in enumerate(zip(runs, fits, strict=True)):
+        beta, reach = run.path[-1, 1:], np.full(len(sizes), np.nan)
+        if fit._statistics is not None:
+            reach = fit.summary().conf_int().reshape(len(fit.theta), -1, 2)[-len(beta) :, 0, 1] - beta
+        places = np.arange(len(shown)) + 0.6 * ((number + 0.5) / len(runs) - 0.5)
+        axes.errorbar(beta[shown], places, xerr=abs(reach[shown]), fmt="o", ms=4, color=run.colour)
+        if not np.isnan(reach).all():
+            axes.set_xlabel("with classical 95% intervals")
     axes.set_yticks(range(len(shown)), [names[j] for j in shown], fontsize=8, **_AS_TEXT)
     axes.invert_yaxis()
-    title = "Coefficients" if len(shown) == len(beta) else f"The {len(shown)} largest coefficients"
-    axes.set(title=title, xlabel="" if np.isnan(reach).all() else "with classical 95% intervals")
+    axes.set_title("Coefficients" if len(shown) == len(sizes) else f"The {len(shown)} largest coefficients")
 
 
 def _draw_losses(axes: Axes, runs: list[_Run]) -> None:

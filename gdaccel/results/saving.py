@@ -135,7 +135,7 @@ def _sketch(record: Record) -> Sketch:
 
 def _encoding(record: Record, names: tuple[str, ...] | None) -> Encoding:
     encoding = tuple(
-        Term(term.text("column"), term.texts("levels") if term.has("levels") else None)
+        Term(term.text("column"), term.texts("levels") if term.has("levels") else None, term.flag("numbered"))
         for term in record.parts("encoding")
     )
     if feature_names(encoding) != names:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from gdaccel.core.rows import Array, Columns, Floats
 
+_TOO_WIDE = (nw.Int128, nw.UInt128)  # for NumPy
+
 
 def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None] | None:
     """A frame's or series' values and column names; None if `data` is neither. Missing reads as NaN."""
@@ -78,9 +80,9 @@ def _is_one_block(frame: Any) -> bool:
 
 def _column(table: "nw.DataFrame[Any]", name: str, dtype: Any, argument: str) -> NDArray[Any]:
     # Wrapping a column takes longer than fitting a short one.
-    if dtype.is_float() or dtype.is_integer():
-        values = np.asarray(table.to_native()[name]) if dtype != nw.Int128 and dtype != nw.UInt128 else None
-        if values is not None and values.dtype.kind in "iuf":
+    if (dtype.is_float() or dtype.is_integer()) and dtype not in _TOO_WIDE:
+        values = np.asarray(table.to_native()[name])
+        if values.dtype.kind in "iuf":
             return values
     return _values(table.get_column(name), f"{argument}, column {name!r},")
 
@@ -95,7 +97,9 @@ def _values(series: Any, label: str) -> NDArray[Any]:
             f"{label} holds {dtype} values; convert or encode them as numbers, "
             "or pass gd.scan(frame, target=...), which turns text into indicators"
         )
-    if dtype not in (nw.Float32, nw.Float64) and (dtype.is_decimal() or series.null_count()):
+    if dtype not in (nw.Float32, nw.Float64) and (
+        dtype.is_decimal() or dtype in _TOO_WIDE or series.null_count()
+    ):
         series = series.cast(nw.Float64)
     values = series.to_numpy()
     return values if values.dtype.kind in "biuf" else series.cast(nw.Float64).to_numpy()

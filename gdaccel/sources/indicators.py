@@ -16,12 +16,14 @@ def with_indicators(data: Any, encoding: Encoding) -> Any:
     frame = wrap(data, "X")
     if not isinstance(frame, nw.DataFrame):
         return data
-    if not any(term.levels for term in encoding) and set(feature_names(encoding)) <= set(frame.columns):
+    plain = {name for name, dtype in frame.schema.items() if dtype.is_numeric() or dtype == nw.Boolean}
+    if not any(term.levels for term in encoding) and set(feature_names(encoding)) <= plain:
         return data
     table, names = FrameTable(frame, "X"), frame.columns
     columns, coded = [], []
     for term in encoding:
-        if term.levels and table.lookup(term.column) is not None:
+        position = table.lookup(term.column)
+        if position is not None and (term.levels or names[position] not in plain):
             coded.append(term)
             continue
         # The frame may hold a term's indicators already.
@@ -34,6 +36,6 @@ def with_indicators(data: Any, encoding: Encoding) -> Any:
     for at, term in enumerate(coded):
         codes = np.concatenate([np.empty(0, np.int32), *(batch.columns[at] for batch in batches)])
         for code, name in enumerate(term.features, start=1):
-            values = np.where(codes == MISSING, np.float32("nan"), codes == code)
+            values = np.where(codes == MISSING, np.float32("nan"), codes == code) if term.levels else codes
             columns.append(nw.new_series(name, values, backend=frame.implementation))
     return frame.with_columns(*columns).to_native()

@@ -23,7 +23,7 @@ from gdaccel.sources.files.text import (
     strict_rows,
 )
 
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
+_DUCKDB_CODECS = {".gz": "gzip", ".zst": "zstd"}
 # Python reads this much in the time that DuckDB takes to start a query, and to prepare each column.
 _PYTHON_BYTES, _PYTHON_BYTES_A_COLUMN = 1 << 16, 1 << 12
 _PYTHON_BATCH_CELLS = 1 << 16
@@ -130,7 +130,7 @@ class CsvTable(Table):
         options = {
             "delim": self._layout.separator,
             "skip": self._layout.skipped,
-            "compression": _CODECS.get(self.path.suffix.lower(), "none"),
+            "compression": _DUCKDB_CODECS.get(self.path.suffix.lower(), "none"),
             "parallel": not self._hazards.quoted_breaks,
             "columns": {f"c{at}": "DOUBLE" if at in numbers else "VARCHAR" for at in range(len(self.names))},
         }
@@ -151,7 +151,7 @@ class CsvTable(Table):
     def _hazards(self) -> Hazards | None:
         """None if DuckDB cannot read this file."""
         suffix = self.path.suffix.lower()
-        if not self._layout.uniform or (suffix in COMPRESSED_SUFFIXES and suffix not in _CODECS):
+        if not self._layout.uniform or (suffix in COMPRESSED_SUFFIXES and suffix not in _DUCKDB_CODECS):
             return None
         return find_hazards(self.path, self.label, self._layout)
 

@@ -52,7 +52,7 @@ def read_csv(
 
 @contextmanager
 def connected() -> Iterator[Any]:
-    """A connection has threads only while it is in use, so that none meets a fork."""
+    """A connection has threads only while it is in use, so that a fork between reads is safe."""
     try:
         connection, threads = _idle.pop()
     except IndexError:

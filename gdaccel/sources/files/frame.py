@@ -39,6 +39,8 @@ class FrameTable(TypedTable):
 
 
 def _to_arrow(series: Any) -> "pa.Array | pa.ChunkedArray":
+    if series.dtype in (nw.Int128, nw.UInt128):
+        series = series.cast(nw.Float64)
     if not series.implementation.is_pandas():
         return series.to_native() if series.implementation.is_pyarrow() else series.to_arrow()
     native = series.to_native()

@@ -29,15 +29,19 @@ def find_hazards(path: Path, label: str, layout: Layout) -> Hazards:
             seam = b"" if header else before + chunk[:2]
             false_numbers = _has_false_number(seam) or _has_false_number(chunk[header:])
         if in_quotes or b'"' in chunk:
-            text = np.frombuffer(before[-1:] + chunk, np.uint8)
-            places = np.flatnonzero(text[1:] <= _QUOTE)
+            text = np.frombuffer(before[-1:] + chunk + b"\n", np.uint8)
+            places = np.flatnonzero(text[1:-1] <= _QUOTE)
             codes = text[1:][places]
-            inside = np.logical_xor.accumulate(codes == _QUOTE) ^ in_quotes
+            is_quote = codes == _QUOTE
+            # One that follows a digit in the middle of a cell, as in 5" disk, neither opens nor closes it.
+            counts, quotes = is_quote.copy(), places[is_quote]
+            counts[is_quote] = (text[quotes] - ord("0") > 9) | opens_cell[text[quotes + 2]]
+            inside = np.logical_xor.accumulate(counts) ^ in_quotes
             quoted_breaks |= bool((inside & ((codes == _LINE_FEED) | (codes == _RETURN))).any())
-            stray_quote |= not opens_cell[text[places[inside & (codes == _QUOTE)]]].all()
+            stray_quote |= not opens_cell[text[places[inside & is_quote]]].all()
             in_quotes = bool(inside[-1]) if len(inside) else in_quotes
         header, before = max(0, header - len(chunk)), chunk[-2:]
-    # A quote within a cell, as in 5" disk, upsets the count, so that an open one could pass.
+    # Any other quote within a cell upsets the count, so that an open one could pass.
     return Hazards(false_numbers, quoted_breaks, in_quotes or (quoted_breaks and stray_quote))
 
 

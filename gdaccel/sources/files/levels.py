@@ -82,7 +82,10 @@ def find_encoding(
         censuses = {name: _census(tables, name, choice) for name in features if name in coded}
         if not censuses:
             break
-        fields = [Field(name, censuses.get(name), numbered=name in choice.categorical) for name in features]
+        fields = [
+            Field(name, censuses.get(name), numbered=name in coded and censuses[name].by_value)
+            for name in features
+        ]
         tally, found = _count(tables, [*fields, *outcomes], censuses, refused=bool(faults))
         if not found:
             break
@@ -94,7 +97,8 @@ def find_encoding(
     if not tally.rows:
         raise no_rows_error(tables, tally.dropped)
     encoding = tuple(
-        Term.of(name, censuses[name].levels()) if name in coded else Term(name) for name in features
+        Term.of(name, censuses[name].levels(), censuses[name].by_value) if name in coded else Term(name)
+        for name in features
     )
     for at, term in enumerate(encoding):
         if tally.kept is not None and term.levels:

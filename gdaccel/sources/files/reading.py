@@ -1,7 +1,7 @@
 """From a table's cells to checked numbers, and from those to blocks of features."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Field(NamedTuple):
     def of(cls, term: Term) -> "Field":
         if term.levels is None:
             return cls(term.column)
-        return cls(term.column, term.code, numbered=term.is_numbered, term=term)
+        return cls(term.column, term.code, numbered=term.numbered, term=term)
 
 
 class Batch(NamedTuple):
@@ -79,8 +79,11 @@ class _Reader:
         for at in self.numbers if table.typed else ():
             if kind := table.foreign_kind(at):
                 raise ValueError(f"{table.label}: column {table.names[at]!r} holds {kind}, not numbers")
-        spelled = [at for field, at in placed if field.code is None or field.numbered]
-        self.notation = table.notation(spelled) if spelled else Notation()
+        # Labels such as 1.1 may stand beside numbers with decimal commas.
+        self.notation, self.label_notation = (
+            table.notation(columns) if columns else Notation()
+            for columns in (sorted(self.numbers), [at for field, at in placed if field.numbered])
+        )
         self.numbers -= {at for field, at in placed if field.code is not None}
 
     def batches(self) -> Iterator[Batch]:
@@ -125,7 +128,12 @@ class _Reader:
         return values, finite
 
     def _read_numbers(self, field: Field, texts: pa.Array) -> Array:
-        read = partial(_worded, self.notation.read, field)
+        def read(text: str) -> float:
+            try:
+                return self.notation.read(text)
+            except ValueError as error:
+                raise ValueError(f"column {field.name!r} has {quote(text.strip())}, {error}") from None
+
         values = self.notation.plain_numbers(texts)
         if np.count_nonzero(doubtful := np.isnan(values)) == texts.null_count:
             return values
@@ -142,8 +150,10 @@ class _Reader:
             text = unquoted(text)
             if text in missing:
                 return MISSING
-            plain = field.numbered and not self.table.typed and _worded(self.notation.plainly, field, text)
-            return field.code(plain or text)
+            if field.numbered and not self.table.typed:
+                with suppress(ValueError):  # what is no number in this file's notation is still a label
+                    text = self.label_notation.plainly(text) or text
+            return field.code(text)
 
         if pa.types.is_nested(texts.type):
             raise self._error(0, f"column {field.name!r} holds {texts.type} values, which cannot be labels")
@@ -167,10 +177,3 @@ class _Reader:
 
     def _error(self, row: int, message: str) -> ValueError:
         return ValueError(f"{self.table.label}, data row {self.rows_read + row + 1:,}: {message}")
-
-
-def _worded(read: Callable[[str], Any], field: Field, text: str) -> Any:
-    try:
-        return read(text)
-    except ValueError as error:
-        raise ValueError(f"column {field.name!r} has {quote(text.strip())}, {error}") from None

@@ -88,8 +88,9 @@ def strict_rows(path: Path, label: str, layout: Layout) -> Generator[list[str]]:
                     yield row if len(row) == width else row[:width]
                 line = above.line_num + reader.line_num + 1
         except csv.Error as error:
+            cause = "a cell is too long, or " * ("field limit" in str(error))
             raise UnreadableError(
-                f"{label}, line {line:,}: a quote is not closed or is out of place ({error})"
+                f"{label}, line {line:,}: {cause}a quote is not closed or is out of place ({error})"
             ) from None
 
 

@@ -1,0 +1,61 @@
+"""Labels that look like numbers, and columns that only a scan can read."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import gdaccel as gd
+from gdaccel.sources.files.hazards import find_hazards
+
+
+def test_text_that_spells_a_known_number_differently_is_a_new_level(tmp_path):
+    table = pd.DataFrame({"version": ["1.1", "1.2", "6"] * 4, "y": [1.0, 2, 3] * 4})
+    gd.solve(gd.scan(table, "y")).save(tmp_path / "model.json")
+    model = gd.load(tmp_path / "model.json")
+    with pytest.raises(ValueError, match="has not seen"):
+        model.predict(pd.DataFrame({"version": ["1.10"]}))
+    for given in (["6.0", "1.2"], [6.0, 1.2]):
+        assert_allclose(model.predict(pd.DataFrame({"version": given})), [3, 2])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("0,5", "1,5", "control"), ("1 000", "2 000", "more"), ("−1", "1", "other"), ("1.1", "1.2", "1.3")],
+)
+def test_a_model_reads_the_labels_of_its_own_file(tmp_path, labels):
+    path, y = tmp_path / "dose.csv", [10 * (i % 3) + i + 0.5 for i in range(12)]
+    rows = [
+        f"{labels[i % 3]};{i},5;{y[i]}".replace(f"{y[i]}", f"{y[i]}".replace(".", ",")) for i in range(12)
+    ]
+    path.write_text("\n".join(["dose;x;y", *rows]), "utf-8")
+    gd.solve(gd.scan(path, "y", categorical="dose")).save(tmp_path / "model.json")
+    assert_allclose(gd.load(tmp_path / "model.json").predict(gd.scan(path)), y)
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_open"),
+    [
+        (['5" disk'], False),
+        (['5" disk', '"a5"'], False),
+        (['5" disk', '"open'], True),
+        (['"5" x', '"open'], True),
+    ],
+)
+def test_an_inch_mark_is_not_an_open_quote(tmp_path, cells, is_open):
+    path = tmp_path / "parts.csv"
+    path.write_text("\n".join(["y,note", *(f"1,{cell}" for cell in [*cells, "plain"])]))
+    (table,) = gd.scan(path, "y").tables
+    assert find_hazards(path, "parts", table._layout).open_quote == is_open
+
+
+@pytest.mark.parametrize("kind", [object, "Sparse[float]", "Int128"])
+def test_a_frame_that_can_be_scanned_can_be_predicted(kind):
+    x = np.arange(6)
+    frame = (
+        pl.DataFrame({"x": x, "y": 2 * x + 1}).cast({"x": pl.Int128})
+        if kind == "Int128"
+        else pd.DataFrame({"x": 1.0 * x, "y": 2 * x + 1}).astype({"x": kind})
+    )
+    assert_allclose(gd.solve(gd.scan(frame, "y")).predict(frame), 2 * x + 1)
