@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gdaccel.core.encoding import MISSING, MISSING_SPELLINGS, UNSEEN, Encoding, Term, quote
 from gdaccel.core.rows import Array
-from gdaccel.sources.files.spelling import Notation, unquoted
+from gdaccel.sources.files.spelling import Notation, null_unless, unquoted
 from gdaccel.sources.files.table import Cells, Table
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
@@ -138,7 +137,7 @@ class _Reader:
         if np.count_nonzero(doubtful := np.isnan(values)) == texts.null_count:
             return values
         return np.where(
-            doubtful, self._convert(pc.if_else(doubtful, texts, None), read, np.float64(np.nan)), values
+            doubtful, self._convert(null_unless(doubtful, texts), read, np.float64(np.nan)), values
         )
 
     def _codes(self, field: Field, position: int, texts: pa.Array) -> tuple[Array, Array | None]:

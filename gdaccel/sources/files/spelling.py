@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +42,7 @@ class Notation(NamedTuple):
     def plain_numbers(self, texts: pa.Array) -> Floats:
         """At Arrow's speed, with NaN for whatever `read` must judge."""
         if self.mark != ".":
-            texts = pc.if_else(pc.match_substring(texts, "."), None, texts)
+            texts = null_unless(pc.invert(pc.match_substring(texts, ".")), texts)
         if self.mark == ",":
             texts = pc.replace_substring(texts, ",", ".")
         # Arrow casts all or nothing, and each sieve costs more than the one before.
@@ -107,19 +107,22 @@ def unquoted(text: str) -> str:
     )
 
 
+def null_unless(keep: Any, texts: pa.Array) -> pa.Array:
+    # In PyArrow 17, `if_else` garbles a slice of texts.
+    return texts.filter(pc.if_else(keep, True, None), null_selection_behavior="emit_null")
+
+
 def _cast(texts: pa.Array) -> Floats:
     return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def _without_missing(texts: pa.Array) -> pa.Array:
     texts = pc.ascii_trim_whitespace(texts)
-    return pc.if_else(pc.is_in(texts, pa.array(MISSING_SPELLINGS)), None, texts)
+    return null_unless(pc.invert(pc.is_in(texts, pa.array(MISSING_SPELLINGS))), texts)
 
 
 def _only_plain(texts: pa.Array) -> pa.Array:
-    return pc.if_else(
-        pc.match_substring_regex(texts, r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"), texts, None
-    )
+    return null_unless(pc.match_substring_regex(texts, r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"), texts)
 
 
 def _marks(text: str) -> list[str]:
