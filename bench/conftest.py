@@ -3,7 +3,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from threadpoolctl import threadpool_info
 
-from bench.harness import product_rate, read_bandwidth
+from bench.harness import product_rate
 from gdaccel.backends.threads import thread_limit
 
 # JAX would otherwise reserve most of a GPU, and starve CuPy.
@@ -19,7 +19,6 @@ def pytest_benchmark_update_machine_info(config, machine_info):
             continue
     machine_info["gdaccel"] = {
         "threads": thread_limit(),
-        "read_bytes_per_second": read_bandwidth(),
         "flops": {dtype: product_rate(dtype) for dtype in ("float64", "float32")},
         "blas": sorted({each["architecture"] for each in threadpool_info() if each.get("architecture")}),
         "versions": versions,

@@ -54,13 +54,16 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
     if benchmark.stats is not None:
         seconds, read = benchmark.stats.stats.median, passes * (X.nbytes + y.nbytes)
         extra = None if resident is None else _status_bytes("VmHWM") - resident
+        if contender == "gdaccel":
+            bandwidth = read_bandwidth()
+            least = max(read / bandwidth, flops / product_rate(flop_dtype))
+            benchmark.extra_info.update(bandwidth=bandwidth, share_of_limit=least / seconds)
         benchmark.extra_info.update(
             work=work,
             contender=contender,
             first_call_seconds=first,
             rows_per_second=passes * X.shape[0] / seconds,
             gb_per_second=read / seconds / 1e9,
-            share_of_limit=max(read / read_bandwidth(), flops / product_rate(flop_dtype)) / seconds,
             peak_extra_bytes=extra,
             x_bytes=X.nbytes,
             **shape,
@@ -70,12 +73,19 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
 
 
 @cache
+def _scanned():
+    return np.array_split(np.ones(X_BYTES // 2, dtype=np.float32), thread_limit())
+
+
 def read_bandwidth():
-    """Bytes a second with every allowed thread scanning its own part of a large array."""
-    parts = np.array_split(np.ones(X_BYTES // 2, dtype=np.float32), thread_limit())
+    """Bytes a second with every allowed thread scanning its own part of a large array.
+
+    It is measured afresh each time, since a virtual machine's share of the memory changes within minutes.
+    """
+    parts = _scanned()
     time.sleep(SETTLING_SECONDS)
     with ThreadPoolExecutor(len(parts)) as pool:
-        return 2 * X_BYTES / min(_seconds(lambda: list(pool.map(np.max, parts))) for _ in range(10))
+        return 2 * X_BYTES / min(_seconds(lambda: list(pool.map(np.max, parts))) for _ in range(5))
 
 
 @cache

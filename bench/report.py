@@ -109,12 +109,13 @@ def backends_table(cases):
     return markdown(["job", *table.columns], table.itertuples())
 
 
-def machine_text(machine):
+def machine_text(machine, bandwidths):
     own = machine["gdaccel"]
     versions = ", ".join(f"{name} {version}" for name, version in own["versions"].items())
     return (
         f"{own['threads']} cores of an {machine['cpu']['brand_raw']}, which read memory at "
-        f"{own['read_bytes_per_second'] / 1e9:.0f} GB/s and multiplied matrices at "
+        f"{bandwidths.min() / 1e9:.0f} to {bandwidths.max() / 1e9:.0f} GB/s during the run,\n"
+        "and multiplied matrices at "
         f"{own['flops']['float64'] / 1e9:.0f} GFLOP/s in float64 and "
         f"{own['flops']['float32'] / 1e9:.0f} in float32.\n"
         f"Python {machine['python_version']}, {versions}; OpenBLAS ran its {', '.join(own['blas'])} kernels."
@@ -159,7 +160,7 @@ def main(path):
     cases, machine = load(path)
     forms = cases[cases.work == "forms"]
     sections = {
-        "machine": machine_text(machine),
+        "machine": machine_text(machine, cases.bandwidth),
         "summary": summary_table(cases),
         "normal": grid_table(cases, "normal equation", limits=True),
         "gradient": grid_table(cases, "one gradient", limits=True),

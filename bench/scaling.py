@@ -12,6 +12,15 @@ from gdaccel.cli.workloads import Table, make_table, sweep
 from gdaccel.estimators import RidgeCV
 
 FEATURES = 11
+
+
+def _take_at_random(X, *_):
+    """What the hardware alone makes of random access."""
+    rng = np.random.default_rng(0)
+    for _ in range(len(X) // 100_000):
+        X.take(rng.integers(len(X), size=10_000), axis=0)
+
+
 JOBS = {
     "solve": lambda X, y, _: gd.solve(X, y),
     'solve, "batch"': lambda X, y, _: gd.solve(X, y, "batch"),
@@ -24,6 +33,7 @@ JOBS = {
     "ridge_path": lambda X, y, _: gd.ridge_path(X, y, np.geomspace(1e-4, 1, 20)),
     "RidgeCV.fit": lambda X, y, _: RidgeCV().fit(X, y),
     "Accumulator": lambda X, y, _: gd.Accumulator().update(X, y).solve(),
+    "NumPy's X.take of m / 10 random rows": _take_at_random,
 }
 
 

@@ -61,20 +61,17 @@ def solvers(table):
         peers.numpy_descent(table, steps),
         _DESCENT_TOLERANCE,
     )
-    yield Case(
-        "MiniBatchGD, stated rate",
-        "a NumPy loop",
-        lambda: sweep(table, "numpy", batch_size=20, epochs=epochs).coef,
-        peers.numpy_epochs(table, 20, epochs),
-        _DESCENT_TOLERANCE,
-    )
-    yield Case(
-        "SGD, stated rate",
-        "SGDRegressor",
-        lambda: sweep(table, "numpy", batch_size=1, epochs=epochs).coef,
-        peers.sklearn_epochs(table, 1, epochs),
-        _DESCENT_TOLERANCE,
-    )
+    for name, size, peer, loop in (
+        ("MiniBatchGD", 20, "a NumPy loop", peers.numpy_epochs),
+        ("SGD", 1, "SGDRegressor", peers.sklearn_epochs),
+    ):
+        yield Case(
+            f"{name}, stated rate",
+            peer,
+            lambda size=size: sweep(table, "numpy", batch_size=size, epochs=epochs).coef,
+            loop(table, size, epochs),
+            _DESCENT_TOLERANCE,
+        )
 
 
 def calculus(table):

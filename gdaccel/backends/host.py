@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.memory import available_bytes
 from gdaccel.core.rows import Array, Columns, Rows, is_on_host, spans
 
 DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 _COPY_VALUES = 1 << 17
+_BLOCKS_A_PIECE = 16
 
 
 def adopt_on_host(array: Array) -> Array:
@@ -37,6 +39,11 @@ def row_major(rows: Rows) -> Rows:
     if not scattered or (m * n > _COPY_VALUES and size > available_bytes() // 2):
         return rows
     X = np.empty((m, n), dtype=rows.X.dtype.newbyteorder("="))
-    for span in spans(0, m, max(256, _COPY_VALUES // n)):
-        X[span] = rows.X[span]
+    block = max(256, _COPY_VALUES // n)
+
+    def copy(piece: slice) -> None:
+        for span in spans(piece.start, piece.stop, block):
+            X[span] = rows.X[span]
+
+    list(prepared_ahead(copy, list(spans(0, m, _BLOCKS_A_PIECE * block))))
     return rows._replace(X=X)

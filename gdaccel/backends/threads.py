@@ -15,6 +15,8 @@ from threadpoolctl import ThreadpoolController
 from gdaccel.core.rows import spans
 from gdaccel.core.sums import S, merged
 
+# OpenBLAS keeps a product of this many multiplications on the calling thread.
+UNTHREADED_PRODUCTS = 1 << 18
 _PIECES_PER_THREAD = 4
 _FEWEST_PREPARED_AHEAD, _MOST_PREPARED_AHEAD = 3, 5
 

@@ -45,6 +45,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", DeprecationWarning
+            )  # between libraries, and not the user's concern
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             app(prog_name="gdaccel")
     except _MISTAKES as error:

@@ -7,7 +7,7 @@ from gdaccel.backends.numpy.fused import UNWEIGHTED
 from gdaccel.backends.numpy.rowwise import LOOKAHEAD
 from gdaccel.backends.numpy.simd import LANES
 from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
-from gdaccel.backends.threads import prepared_ahead
+from gdaccel.backends.threads import UNTHREADED_PRODUCTS, prepared_ahead
 from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
 from gdaccel.core.updates import Epochs, Updates
 
@@ -25,6 +25,8 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
         in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _CACHED_VALUES
     block = min(most if in_place else min(most, max(fewest, _BLOCK_VALUES // rows.width)), updates.size)
     consecutive = None if in_place else np.arange(block + LOOKAHEAD)
+    # BLAS spreads a wide basis's product over the cores itself.
+    fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) > 64
 
     def prepare(span: slice) -> tuple[Array, Array, Floats, Floats]:
         index = row_numbers(updates.order, span)
@@ -34,11 +36,9 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
             return rows.X, index, Y, weights
         X = _gather(rows.X, index, updates.shift)
         if updates.basis is not None:
-            X = X * updates.basis if updates.basis.ndim == 1 else X @ updates.basis
+            X = _times(X, updates.basis, alone=not fills_cores)
         return X, consecutive, Y, weights
 
-    # BLAS spreads a wide basis's product over the cores itself.
-    fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) >= 32
     pieces = list(spans(updates.span.start, updates.span.stop, block))
     for prepared in map(prepare, pieces) if fills_cores else prepared_ahead(prepare, pieces):
         state.advance(*prepared)
@@ -58,6 +58,18 @@ def sweep_epochs(rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
         state.advance(X, index[number], targets[number], weights[number])
         thetas[number] = state.theta
     return thetas
+
+
+def _times(X: Floats, basis: Floats, *, alone: bool) -> Floats:
+    """`alone` multiplies a stack of slices, each so small that BLAS keeps it on this thread."""
+    if basis.ndim == 1:
+        return X * basis
+    height = UNTHREADED_PRODUCTS // max(1, basis.size) if alone else len(X)
+    whole, result = len(X) - len(X) % height, np.empty((len(X), basis.shape[1]))
+    stacks = (array[:whole].reshape(whole // height, height, array.shape[1]) for array in (X, result))
+    np.matmul(next(stacks), basis, out=next(stacks))
+    np.matmul(X[whole:], basis, out=result[whole:])
+    return result
 
 
 def _gather(A: Array, index: Integers, shift: Floats | None = None) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from gdaccel.backends.numpy.fused import over_pieces
 from gdaccel.backends.numpy.gradient import slope_of
 from gdaccel.backends.numpy.gram import gram_of
+from gdaccel.backends.threads import UNTHREADED_PRODUCTS
 from gdaccel.core.rows import Array, Floats, Rows, spans
 from gdaccel.core.sums import FLOAT64_ROUNDING, SATURATED, Scatter
 
@@ -12,8 +13,6 @@ from gdaccel.core.sums import FLOAT64_ROUNDING, SATURATED, Scatter
 _PIECE_VALUES = 1 << 20
 _WHITENED_VALUES = 1 << 16
 _LARGEST_ERROR = 1e-9
-# OpenBLAS keeps a product of this many multiplications on the calling thread.
-_UNTHREADED_PRODUCTS = 1 << 18
 _FEWEST_STACKED_ROWS = 16
 
 
@@ -22,7 +21,7 @@ def scatter(rows: Rows, shift: Floats, theta: Floats, basis: Floats, power: int)
 
     That is saturated rows, the leverages of wide rows, and sums that would cancel when whitened.
     """
-    n, stacked = len(shift), min(256, _UNTHREADED_PRODUCTS // max(1, basis.size))
+    n, stacked = len(shift), min(256, UNTHREADED_PRODUCTS // max(1, basis.size))
     if power and stacked < _FEWEST_STACKED_ROWS:
         return None
 
