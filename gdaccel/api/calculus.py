@@ -92,7 +92,7 @@ def convexity(
     problem = _without_target(X, sample_weight, backend, fit_intercept, l2)
     eigenvalues = np.maximum(eigvalsh(_hessian(problem)), 0)
     with np.errstate(all="ignore"):
-        strict = problem.l2.any() or (
+        strict = problem.penalised or (
             factorise(problem.source, problem.covariance, problem.l2, problem.fit_intercept)[0].rank
             == problem.features
         )

@@ -4,7 +4,11 @@ These run on NumPy, on CuPy and under `jax.jit`. Fused versions must agree with 
 """
 
 from collections.abc import Callable
+from functools import cache
+from itertools import combinations_with_replacement
 from typing import Any
+
+import numpy as np
 
 from gdaccel.core import doubled
 from gdaccel.core.rows import Array, Rows
@@ -180,3 +184,12 @@ def _fitted(X: Array, theta: Array) -> Array:
 
 def _weigh(rows: Rows, values: Array) -> Array:
     return values if rows.w is None else values * rows.w[:, None]
+
+
+@cache
+def pair_places(width: int) -> Array:
+    """Where each entry of a symmetric matrix stands among those of its upper triangle, row by row."""
+    places = np.empty((width, width), dtype=np.intp)
+    for place, (i, j) in enumerate(combinations_with_replacement(range(width), 2)):
+        places[i, j] = places[j, i] = place
+    return places

@@ -36,7 +36,7 @@ class Recollection(NamedTuple):
     def of_direct(cls, problem: Problem, fit: Fit, root: Floats) -> "Recollection":
         """`root` is the penalised Hessian's. The refined θ is more accurate than the covariance."""
         covariance, beta = problem.covariance, fit.theta[1:]
-        if problem.l2.any():
+        if problem.penalised:
             cross = covariance.times(beta) + problem.l2 * beta
             kept = cls.of(problem)
             return kept._replace(covariance=replace(kept.covariance, cross=cross))

@@ -95,7 +95,7 @@ def _steps_on_gram(
     def penalised(step: Floats) -> Floats:
         return hessian @ step + decay * step
 
-    bend = penalised if problem.l2.any() else hessian.dot
+    bend = penalised if problem.penalised else hessian.dot
     theta, loss, length, end = anchor.theta, anchor.loss, 32, done + epochs
     negligible = EPS**2 * loss
     while True:

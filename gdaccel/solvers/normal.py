@@ -132,7 +132,7 @@ class _Refinement:
 
     def _statistics(self) -> Statistics:
         spread, problem = self.covariance.spread, self.problem
-        has_errors = not problem.l2.any() and self.covariance.matrix is not None
+        has_errors = not problem.penalised and self.covariance.matrix is not None
         return Statistics(
             rows=spread.rows,
             weight=spread.weight,

@@ -29,7 +29,7 @@ def excess(problem: Problem, point: Point) -> Floats:
     """J minus its minimum, for each target. Exact unless the curvature is only diagonal."""
     gradient, curvature = point.gradient_at(problem.centre), problem.curvature
     twice = (gradient * curvature.newton_step(gradient)).sum(axis=-2)
-    if problem.l2.any():
+    if problem.penalised:
         twice += problem.l2 * (curvature.idle_part(point.theta[..., 1:, :]) ** 2).sum(axis=-2)
     return twice / 2
 

@@ -6,7 +6,6 @@ Each is one reduction with many results, which XLA fuses into one loop over the 
 from itertools import combinations_with_replacement
 from typing import Any
 
-import numpy as np
 from jax import lax
 
 from gdaccel.backends import portable
@@ -23,9 +22,7 @@ def gram(xp: Any, rows: Rows, shift: Array) -> Gram:
     n, columns = rows.X.shape[1], [xp.ones(rows.size), *_shifted(rows, shift)]
     pairs = list(combinations_with_replacement(range(rows.width), 2))
     sums = _sums(xp, rows, [columns[i] * columns[j] for i, j in pairs])
-    places = np.empty((rows.width, rows.width), dtype=int)
-    for place, (i, j) in enumerate(pairs):
-        places[i, j] = places[j, i] = place
+    places = portable.pair_places(rows.width)
     squares = sums[places.diagonal()[n + 1 :]]
     return Gram(portable.tally(xp, rows), sums[places[: n + 1]], squares, xp.asarray(FLOAT64_ROUNDING))
 

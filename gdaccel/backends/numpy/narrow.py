@@ -13,6 +13,7 @@ import numpy as np
 from gdaccel.backends.numpy.compiling import kernel
 from gdaccel.backends.numpy.panel import read_weights, settle
 from gdaccel.backends.numpy.simd import LANES, LINE_BYTES, Buffer, Value, Variable, loop, totals, vectorised
+from gdaccel.backends.portable import pair_places
 from gdaccel.core.doubled import two_sum
 from gdaccel.core.rows import Array, Floats
 from gdaccel.core.sums import FLOAT64_ROUNDING, Gram, Slope
@@ -33,7 +34,7 @@ def takes_slope(X: Array, Y: Array) -> bool:
 
 def narrow_gram(X: Array, Y: Array, w: Array, shift: Floats) -> Gram:
     tally, (high, low) = _sums(True, X, Y, w, np.array(shift))
-    products = (high + low)[_places(len(shift) + 1)]
+    products = (high + low)[pair_places(len(shift) + 1)]
     return Gram(tally, products[:-1], products[-1, -1:], np.float64(FLOAT64_ROUNDING))
 
 
@@ -59,14 +60,6 @@ def _pairs(is_gram: int, n: int) -> list[tuple[int, int]]:
         if is_gram
         else [(n + 1, j) for j in range(n + 2)]
     )
-
-
-@cache
-def _places(width: int) -> Array:
-    places = np.empty((width, width), dtype=np.intp)
-    for place, (i, j) in enumerate(_pairs(True, width - 2)):
-        places[i, j] = places[j, i] = place
-    return places
 
 
 def _read(A: Buffer, row: Value, columns: int, interleaved: int) -> list[Value]:
