@@ -13,7 +13,7 @@ from gdaccel.solvers.batch import BatchGD
 from gdaccel.solvers.normal import NormalEquation
 from gdaccel.solvers.schedules import InverseScaling, InverseTime
 from gdaccel.solvers.stochastic import SGD, MiniBatchGD
-from gdaccel.sources.files.scan import scan
+from gdaccel.sources.tables.scan import scan
 
 __version__ = "0.1.0"
 

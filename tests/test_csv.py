@@ -34,7 +34,7 @@ THETA = oracles.exact_theta(
 def scan(request, tmp_path, monkeypatch):
     """Python reads small files, and DuckDB large ones."""
     if request.param == "as a large file":
-        monkeypatch.setattr("gdaccel.sources.files.delimited._PYTHON_BYTES", -np.inf)
+        monkeypatch.setattr("gdaccel.sources.tables.delimited._PYTHON_BYTES", -np.inf)
 
     def open_text(text, target="price", **options):
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -169,7 +169,7 @@ def test_a_nan_as_c_prints_it_is_missing(scan, spelling):
 def test_a_false_number_is_found_across_the_chunks_of_the_search(scan, monkeypatch, false, offset):
     text = CLEAN.replace("54.0", false)
     monkeypatch.setattr(
-        "gdaccel.sources.files.text._CHUNK_BYTES", text.encode().index(false.encode()) - offset
+        "gdaccel.sources.tables.text._CHUNK_BYTES", text.encode().index(false.encode()) - offset
     )
     with pytest.raises(ValueError, match="which is not a number"):
         gd.solve(scan(text))

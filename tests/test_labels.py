@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gdaccel as gd
-from gdaccel.sources.files.hazards import find_hazards
+from gdaccel.sources.tables.hazards import find_hazards
 
 
 def test_text_that_spells_a_known_number_differently_is_a_new_level(tmp_path):

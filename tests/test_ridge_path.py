@@ -189,7 +189,7 @@ def test_ordinary_data_is_read_once(rng, monkeypatch, labelled):
 def test_dask_arrays_and_files(rng, tmp_path, monkeypatch):
     import dask.array as da
 
-    monkeypatch.setattr("gdaccel.sources.files.source.KEPT_BYTES", 0)
+    monkeypatch.setattr("gdaccel.sources.tables.source.KEPT_BYTES", 0)
     X, y = plain(rng)
     X[:, 3] = X[:, 0] + 1e-3 * X[:, 3]  # so that each fold is read again
     expected = by_brute_force(X, y, L2S, contiguous(len(y), 3))

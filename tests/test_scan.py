@@ -17,9 +17,9 @@ import gdaccel as gd
 from tests import oracles
 
 pl = pytest.importorskip("polars")
-engine = pytest.importorskip("gdaccel.sources.files.engine")  # needs DuckDB
-source = pytest.importorskip("gdaccel.sources.files.source")
-tally = pytest.importorskip("gdaccel.sources.files.tally")
+engine = pytest.importorskip("gdaccel.sources.tables.engine")  # needs DuckDB
+source = pytest.importorskip("gdaccel.sources.tables.source")
+tally = pytest.importorskip("gdaccel.sources.tables.tally")
 LIBRARIES = [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas]
 
 

@@ -317,7 +317,7 @@ def test_the_table_keeps_column_names_as_text(rng):
 @pytest.mark.parametrize("cov", ["HC3", "cluster"])
 @pytest.mark.parametrize("kept_bytes", [0, 1 << 25])
 def test_files_with_text_columns_and_dropped_rows(rng, tmp_path, monkeypatch, cov, kept_bytes):
-    monkeypatch.setattr("gdaccel.sources.files.source.KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr("gdaccel.sources.tables.source.KEPT_BYTES", kept_bytes)
     X, y, groups = uneven(rng)
     w, late = rng.uniform(1, 2, len(y)), rng.random(len(y)) < 0.4
     table = pd.DataFrame(X, columns=list("abc"))

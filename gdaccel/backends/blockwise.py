@@ -8,7 +8,7 @@ import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
-from gdaccel.core.sums import Gram, HeldOut, Moments, Projection, S, Scatter, Slope, merged
+from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
 from gdaccel.core.updates import Epochs, Updates
 
 # The doubled pass holds about this many temporaries for each value and target.
@@ -47,7 +47,7 @@ class BlockwiseBackend(ABC):
     def as_column(self, vector: Array) -> Array:
         return vector[:, None]
 
-    def moments(self, rows: Rows, shift: Floats) -> Moments:
+    def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         return self.reduce(portable.moments, rows, self.block_rows(rows), shift)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:

@@ -16,22 +16,22 @@ from gdaccel.core.sums import (
     FLOAT32_ROUNDING,
     FLOAT64_ROUNDING,
     SATURATED,
+    ColumnSums,
     Gram,
     HeldOut,
-    Moments,
     Projection,
     Scatter,
     Slope,
 )
 
 
-def moments(xp: Any, rows: Rows, shift: Array) -> Moments:
+def moments(xp: Any, rows: Rows, shift: Array) -> ColumnSums:
     n = rows.X.shape[1]
     raw = xp.concatenate([rows.X, rows.Y], axis=1).astype("float64")
     shifted = raw - shift
     weighted = _weigh(rows, shifted)
     lengths = _weigh(rows, 1 + (raw[:, :n] ** 2).sum(axis=1, keepdims=True))
-    return Moments(tally(xp, rows), weighted.sum(axis=0), (weighted * shifted).sum(axis=0), lengths.max())
+    return ColumnSums(tally(xp, rows), weighted.sum(axis=0), (weighted * shifted).sum(axis=0), lengths.max())
 
 
 def gram(xp: Any, rows: Rows, shift: Array, rough: bool = False) -> Gram:

@@ -15,8 +15,8 @@ from gdaccel.cli.paths import Decimal, Files, check_figure_path, check_outputs, 
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice
-from gdaccel.sources.files.paths import find_files
-from gdaccel.sources.files.scan import Scan, open_tables
+from gdaccel.sources.tables.paths import find_files
+from gdaccel.sources.tables.scan import Scan, open_tables
 
 if TYPE_CHECKING:
     from gdaccel.results.summary import Summary

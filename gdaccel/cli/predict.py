@@ -17,8 +17,8 @@ from gdaccel.core.rows import Floats
 from gdaccel.results.encoded import model_encoding
 from gdaccel.results.prediction import predict_tables
 from gdaccel.results.writing import whole_file
-from gdaccel.sources.files.paths import find_files
-from gdaccel.sources.files.scan import open_tables
+from gdaccel.sources.tables.paths import find_files
+from gdaccel.sources.tables.scan import open_tables
 
 _OTHER_FORMATS = (".gz", ".zst", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".json")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.rows import Array, Floats, Rows
-from gdaccel.core.sums import Gram, HeldOut, Moments, Projection, S, Scatter, Slope
+from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates
 
 State = TypeVar("State")
@@ -42,7 +42,7 @@ class Backend(Protocol):
     def resident(self, rows: Rows, *, random_access: bool) -> Rows:
         """The rows as they are best kept for many passes: moved or reordered once, where that fits."""
 
-    def moments(self, rows: Rows, shift: Floats) -> Moments: ...
+    def moments(self, rows: Rows, shift: Floats) -> ColumnSums: ...
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         """`rough` allows float32 products where they save more time than one `gradient` pass takes."""

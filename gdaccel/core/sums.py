@@ -27,14 +27,14 @@ def _larger(a: Array, b: Array) -> Array:
     return a + (b > a) * (b - a)
 
 
-class Moments(NamedTuple):
+class ColumnSums(NamedTuple):
     tally: Array
     sums: Array  # Σ w ([x, y] − shift): (n + k,)
     squares: Array  # Σ w ([x, y] − shift)²: (n + k,)
     longest: Array  # the largest w ‖[1, x]‖², unshifted
 
-    def merge(self, other: "Moments") -> "Moments":
-        return Moments(
+    def merge(self, other: "ColumnSums") -> "ColumnSums":
+        return ColumnSums(
             self.tally + other.tally,
             self.sums + other.sums,
             self.squares + other.squares,

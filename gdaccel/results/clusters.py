@@ -13,8 +13,8 @@ from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Integers, Rows, spans
 from gdaccel.core.sums import Scatter
 from gdaccel.results.labels import label_codes
-from gdaccel.sources.files.scan import Scan
 from gdaccel.sources.memory import require_same_rows
+from gdaccel.sources.tables.scan import Scan
 
 _BLOCK_VALUES = 1 << 18
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdaccel.core.encoding import Encoding, Term
 from gdaccel.results.partitioned import is_dask
-from gdaccel.sources.files.scan import Scan
+from gdaccel.sources.tables.scan import Scan
 
 
 def encoded(X: Any, names: tuple[str, ...] | None, encoding: Encoding | None) -> Any:

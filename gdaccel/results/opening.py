@@ -7,9 +7,9 @@ import numpy as np
 from gdaccel.backends import resolve_backend
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.results.partitioned import is_dask, is_sharded, open_dask, open_shards
-from gdaccel.sources.files.scan import Scan
 from gdaccel.sources.inputs import read_argument
 from gdaccel.sources.memory import MemorySource
+from gdaccel.sources.tables.scan import Scan
 
 
 def open_source(X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> Source:

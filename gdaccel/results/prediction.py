@@ -18,12 +18,12 @@ from gdaccel.results.opening import open_source
 from gdaccel.results.partitioned import is_dask, is_sharded, map_rows
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.survey import Spread, measure_spread
-from gdaccel.sources.files.scan import Scan
 from gdaccel.sources.inputs import read_argument
 from gdaccel.sources.memory import MemorySource, as_features
+from gdaccel.sources.tables.scan import Scan
 
 if TYPE_CHECKING:
-    from gdaccel.sources.files.table import Table
+    from gdaccel.sources.tables.table import Table
 
 
 def predict(X: Any, theta: Floats, names: tuple[str, ...] | None, layout: Layout) -> Any:
@@ -44,7 +44,7 @@ def predict(X: Any, theta: Floats, names: tuple[str, ...] | None, layout: Layout
 
 def predict_tables(tables: "Sequence[Table]", encoding: Encoding, theta: Floats) -> Iterator[Floats]:
     """Blocks of (rows, k), for every row of some files; NaN where a feature is missing."""
-    from gdaccel.sources.files.predicting import feature_blocks
+    from gdaccel.sources.tables.predicting import feature_blocks
 
     # Reading takes far longer than predicting, so loading Numba would never be repaid.
     backend = NumpyBackend(compiled=False)

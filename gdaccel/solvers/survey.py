@@ -12,7 +12,7 @@ from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_sums, refuse_tiny_colu
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend, Schema, Source
 from gdaccel.core.rows import Floats, Rows
-from gdaccel.core.sums import FLOAT64_ROUNDING, Gram, Moments
+from gdaccel.core.sums import FLOAT64_ROUNDING, ColumnSums, Gram
 from gdaccel.solvers.dense import product
 
 EPS = float(np.finfo(np.float64).eps)
@@ -26,7 +26,7 @@ _FLOAT32_RANGE = (1e-30, 1e30)
 # The matrix, its factors and their copies.
 _MATRICES_HELD = 8
 
-Sums = TypeVar("Sums", Gram, Moments)
+Sums = TypeVar("Sums", Gram, ColumnSums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ def is_wide(source: Source) -> bool:
 
 
 def measure_spread(source: Source, centred: bool) -> Spread:
-    def run(shift: Floats) -> tuple[Moments, Floats, Floats]:
+    def run(shift: Floats) -> tuple[ColumnSums, Floats, Floats]:
         sums = source.sum(lambda backend, rows: backend.moments(rows, shift))
         check_sums(source, sums.tally, sums.squares)
         return sums, sums.sums, sums.squares

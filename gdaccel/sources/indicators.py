@@ -6,9 +6,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gdaccel.core.encoding import MISSING, Encoding, feature_names
-from gdaccel.sources.files.frame import FrameTable
-from gdaccel.sources.files.reading import Field, read_batches
 from gdaccel.sources.frames import wrap
+from gdaccel.sources.tables.frame import FrameTable
+from gdaccel.sources.tables.reading import Field, read_batches
 
 
 def with_indicators(data: Any, encoding: Encoding) -> Any:

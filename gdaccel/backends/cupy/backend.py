@@ -16,7 +16,7 @@ from gdaccel.backends.cupy.sweep import Sweep, can_sweep
 from gdaccel.backends.cupy.transfer import Transfer, float_bytes, float_dtype
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, is_row_major
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
-from gdaccel.core.sums import Gram, Moments, S, Slope
+from gdaccel.core.sums import ColumnSums, Gram, S, Slope
 from gdaccel.core.updates import Updates
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -105,7 +105,7 @@ class CupyBackend(BlockwiseBackend):
         return solve_triangular(matrix, vector, lower=True, unit_diagonal=True)
 
     @_on_card
-    def moments(self, rows: Rows, shift: Floats) -> Moments:
+    def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         if max(rows.X.shape[1], rows.Y.shape[1]) > MOST_FUSED_COLUMNS:
             return super().moments(rows, shift)
         return streaming.moments(self.card, self._transfer.blocks(rows), shift, rows.X.shape[1])

@@ -8,7 +8,7 @@ from gdaccel.backends.cupy.card import Card, record
 from gdaccel.backends.cupy.layout import c_type, matrix_fields, row_types, rows_record, streaming_tile
 from gdaccel.backends.cupy.totals import TALLY_SIZE, Totals
 from gdaccel.core.rows import Array, Floats, Rows
-from gdaccel.core.sums import Moments, Slope
+from gdaccel.core.sums import ColumnSums, Slope
 
 # Both reductions write a tally, one number, and then two vectors.
 _VECTORS = TALLY_SIZE + 1
@@ -34,7 +34,7 @@ def gradient(card: Card, blocks: Iterable[Rows], shift: Floats, theta: Floats, *
     return Slope(high[:TALLY_SIZE, 0], high[TALLY_SIZE], high[products], low[products] + high[lost])
 
 
-def moments(card: Card, blocks: Iterable[Rows], shift: Floats, n: int) -> Moments:
+def moments(card: Card, blocks: Iterable[Rows], shift: Floats, n: int) -> ColumnSums:
     placed = card.placed(shift)
     features, targets = Totals(card, _VECTORS + 2 * n), Totals(card, _VECTORS + 2 * (len(shift) - n))
     longest = card.xp.zeros(())
@@ -44,7 +44,7 @@ def moments(card: Card, blocks: Iterable[Rows], shift: Floats, n: int) -> Moment
         _add_moments(card, rows._replace(X=rows.Y), placed[n:], targets)
     of_x, of_y = features.fetch()[0], targets.fetch()[0]
     sums, squares = np.hstack([of_x[_VECTORS:].reshape(2, -1), of_y[_VECTORS:].reshape(2, -1)])
-    return Moments(of_x[:TALLY_SIZE], sums, squares, longest.get())
+    return ColumnSums(of_x[:TALLY_SIZE], sums, squares, longest.get())
 
 
 def _add_moments(card: Card, rows: Rows, shift: Array, totals: Totals) -> Array:

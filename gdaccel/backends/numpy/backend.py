@@ -13,7 +13,7 @@ from gdaccel.backends.host import adopt_on_host, row_major
 from gdaccel.backends.numpy.maps import sweep_by_maps
 from gdaccel.backends.threads import thread_limit
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float
-from gdaccel.core.sums import Gram, Moments, Projection, Scatter, Slope
+from gdaccel.core.sums import ColumnSums, Gram, Projection, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates
 
 # Below these sizes a job does not repay loading Numba. The choice depends on the job alone, so a
@@ -64,7 +64,7 @@ class NumpyBackend(BlockwiseBackend):
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return lapack.dtrtrs(matrix.T, vector, trans=1, unitdiag=True)[0]
 
-    def moments(self, rows: Rows, shift: Floats) -> Moments:
+    def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         if self._compiles(rows.size * rows.width):
             return _load("fused").moments(rows, shift)
         return super().moments(rows, shift)

@@ -10,7 +10,7 @@ from gdaccel.backends.numpy.gram import gram_of
 from gdaccel.backends.numpy.moments import moments_of
 from gdaccel.backends.threads import reduce_rows
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float
-from gdaccel.core.sums import Gram, Moments, Projection, S, Slope
+from gdaccel.core.sums import ColumnSums, Gram, Projection, S, Slope
 
 # One kernel call reads this many values, or does this many multiplications if that is fewer rows:
 # enough to hide Python's overhead, and soon enough over for Ctrl-C.
@@ -26,7 +26,7 @@ _FEATURES_PER_ROUGH_TARGET = 96
 UNWEIGHTED = np.empty(0)
 
 
-def moments(rows: Rows, shift: Floats) -> Moments:
+def moments(rows: Rows, shift: Floats) -> ColumnSums:
     return over_pieces(lambda X, Y, w, _: moments_of(X, Y, w, shift), rows)
 
 

@@ -5,15 +5,15 @@ import numpy as np
 from gdaccel.backends.numpy.compiling import fast_subroutine, kernel
 from gdaccel.backends.numpy.panel import new_panel, pack, panel_length, read_weights
 from gdaccel.core.rows import Array, Floats
-from gdaccel.core.sums import Moments
+from gdaccel.core.sums import ColumnSums
 
 
-def moments_of(X: Array, Y: Array, w: Array, shift: Floats) -> Moments:
+def moments_of(X: Array, Y: Array, w: Array, shift: Floats) -> ColumnSums:
     length = panel_length(len(shift))
     work, sums, tally = new_panel(3, length), np.zeros((2, len(shift))), np.zeros(3)
     work[:2] = 1
     longest = _accumulate(X, Y, w, length, shift.copy(), work, new_panel(len(shift), length), sums, tally)
-    return Moments(tally, sums[0], sums[1], np.float64(longest))
+    return ColumnSums(tally, sums[0], sums[1], np.float64(longest))
 
 
 @fast_subroutine

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from gdaccel.sources.files.reading import Batch
-from gdaccel.sources.files.table import Table
+from gdaccel.sources.tables.reading import Batch
+from gdaccel.sources.tables.table import Table
 
 Decoded: TypeAlias = list[NDArray[Any]]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 
 from gdaccel.core.encoding import suggest, tidy
-from gdaccel.sources.files.spelling import Notation
+from gdaccel.sources.tables.spelling import Notation
 
 Cells: TypeAlias = Sequence[pa.Array]
 

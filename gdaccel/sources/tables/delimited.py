@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdaccel.sources.files.hazards import Hazards, find_hazards
-from gdaccel.sources.files.spelling import Notation, evident_mark
-from gdaccel.sources.files.table import Cells, Stamp, Table
-from gdaccel.sources.files.text import (
+from gdaccel.sources.tables.hazards import Hazards, find_hazards
+from gdaccel.sources.tables.spelling import Notation, evident_mark
+from gdaccel.sources.tables.table import Cells, Stamp, Table
+from gdaccel.sources.tables.text import (
     BLANK,
     COMPRESSED_SUFFIXES,
     UnreadableError,
@@ -125,7 +125,7 @@ class CsvTable(Table):
     ) -> Iterator[Cells]:
         if self._hazards is None or self._hazards.open_quote:
             raise UnreadableError
-        from gdaccel.sources.files.engine import read_csv
+        from gdaccel.sources.tables.engine import read_csv
 
         options = {
             "delim": self._layout.separator,

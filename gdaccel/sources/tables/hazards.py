@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdaccel.sources.files.text import Layout, chunks
+from gdaccel.sources.tables.text import Layout, chunks
 
 _JOINED_DIGITS = re.compile(rb"_(?<=\d_)\d")
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'

@@ -16,12 +16,12 @@ from gdaccel.core.encoding import (
     tidy,
     value_of,
 )
-from gdaccel.sources.files.choosing import Choice, unusable_error
-from gdaccel.sources.files.reading import Field, read_batches
-from gdaccel.sources.files.spelling import are_plain_numbers, is_number, unquoted
-from gdaccel.sources.files.table import Table
-from gdaccel.sources.files.tally import Tally, no_rows_error
-from gdaccel.sources.files.unusable import disguise, levels_fault
+from gdaccel.sources.tables.choosing import Choice, unusable_error
+from gdaccel.sources.tables.reading import Field, read_batches
+from gdaccel.sources.tables.spelling import are_plain_numbers, is_number, unquoted
+from gdaccel.sources.tables.table import Table
+from gdaccel.sources.tables.tally import Tally, no_rows_error
+from gdaccel.sources.tables.unusable import disguise, levels_fault
 
 MOST_LEVELS = 2000
 # Once one column is refused, the search for others must not take as long as a large fit.

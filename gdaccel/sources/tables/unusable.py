@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from gdaccel.core.encoding import listing, quote
-from gdaccel.sources.files.spelling import is_number
+from gdaccel.sources.tables.spelling import is_number
 
 _FEW_LEVELS = 4
 _MOST_LEVELS_WITH_UNITS = 12

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gdaccel.sources.files.table import Table
+from gdaccel.sources.tables.table import Table
 
 
 class Choice(NamedTuple):

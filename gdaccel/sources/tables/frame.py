@@ -7,8 +7,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import pyarrow as pa
 
-from gdaccel.sources.files.table import Cells
-from gdaccel.sources.files.typed import TypedTable
+from gdaccel.sources.tables.table import Cells
+from gdaccel.sources.tables.typed import TypedTable
 
 
 class FrameTable(TypedTable):

@@ -7,12 +7,12 @@ import numpy as np
 
 from gdaccel.core.encoding import MISSING
 from gdaccel.core.rows import Integers
-from gdaccel.sources.files.levels import Labels
-from gdaccel.sources.files.reading import Field, read_batches
-from gdaccel.sources.files.tally import no_rows_error
+from gdaccel.sources.tables.levels import Labels
+from gdaccel.sources.tables.reading import Field, read_batches
+from gdaccel.sources.tables.tally import no_rows_error
 
 if TYPE_CHECKING:
-    from gdaccel.sources.files.scan import Scan
+    from gdaccel.sources.tables.scan import Scan
 
 
 def group_codes(scan: "Scan", column: str) -> Integers:

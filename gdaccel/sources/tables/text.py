@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from gdaccel.core.encoding import MISSING_SPELLINGS, quote, tidy
-from gdaccel.sources.files.spelling import is_number
+from gdaccel.sources.tables.spelling import is_number
 
 _SEPARATORS = ",;\t|"
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}

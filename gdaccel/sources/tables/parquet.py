@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdaccel.sources.files.table import Cells, Stamp
-from gdaccel.sources.files.typed import TypedTable
+from gdaccel.sources.tables.table import Cells, Stamp
+from gdaccel.sources.tables.typed import TypedTable
 
 # Without a buffer, or with `pre_buffer`, PyArrow holds a whole row group, however large.
 _COLUMN_BUFFER_BYTES = 1 << 16

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gdaccel.core.encoding import MISSING, MISSING_SPELLINGS, UNSEEN, Encoding, Term, quote
 from gdaccel.core.rows import Array
-from gdaccel.sources.files.spelling import Notation, null_unless, unquoted
-from gdaccel.sources.files.table import Cells, Table
+from gdaccel.sources.tables.spelling import Notation, null_unless, unquoted
+from gdaccel.sources.tables.table import Cells, Table
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
 _BLOCK_VALUES = 1 << 20

@@ -6,8 +6,8 @@ import numpy as np
 
 from gdaccel.core.encoding import Encoding, feature_names
 from gdaccel.core.rows import Floats, spans
-from gdaccel.sources.files.reading import Field, block_rows, fill_features, read_batches
-from gdaccel.sources.files.table import Table
+from gdaccel.sources.tables.reading import Field, block_rows, fill_features, read_batches
+from gdaccel.sources.tables.table import Table
 
 
 def feature_blocks(tables: Sequence[Table], encoding: Encoding) -> Iterator[Floats]:

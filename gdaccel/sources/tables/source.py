@@ -10,13 +10,13 @@ from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend, Schema, Source, State
 from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sums import S, merged
-from gdaccel.sources.files.reading import Field, block_rows, fill_features, read_batches
-from gdaccel.sources.files.spool import Spool
-from gdaccel.sources.files.tally import Decoded, Tally, no_rows_error
 from gdaccel.sources.memory import MemorySource
+from gdaccel.sources.tables.reading import Field, block_rows, fill_features, read_batches
+from gdaccel.sources.tables.spool import Spool
+from gdaccel.sources.tables.tally import Decoded, Tally, no_rows_error
 
 if TYPE_CHECKING:
-    from gdaccel.sources.files.scan import Scan
+    from gdaccel.sources.tables.scan import Scan
 
 # Rows that fit in this are read once and kept.
 KEPT_BYTES = 1 << 25

@@ -10,13 +10,13 @@ from gdaccel.core.encoding import Encoding, feature_names
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Integers
 from gdaccel.core.settings import require_choice
-from gdaccel.sources.files.paths import find_files
+from gdaccel.sources.tables.paths import find_files
 
 if TYPE_CHECKING:
-    from gdaccel.sources.files.choosing import Choice
-    from gdaccel.sources.files.reading import Field
-    from gdaccel.sources.files.table import Table
-    from gdaccel.sources.files.tally import Tally
+    from gdaccel.sources.tables.choosing import Choice
+    from gdaccel.sources.tables.reading import Field
+    from gdaccel.sources.tables.table import Table
+    from gdaccel.sources.tables.tally import Tally
 
 
 def scan(
@@ -60,7 +60,7 @@ def scan(
 
 def open_tables(files: Any, wanted: Sequence[str], decimal: str | None) -> "list[Table]":
     """Reads only their headers. `wanted` names columns that those should have."""
-    from gdaccel.sources.files.opening import open_frame, open_table
+    from gdaccel.sources.tables.opening import open_frame, open_table
 
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
@@ -103,7 +103,7 @@ class Scan:
     @property
     def encoding(self) -> Encoding:
         if self._encoding is None:
-            from gdaccel.sources.files.levels import find_encoding
+            from gdaccel.sources.tables.levels import find_encoding
 
             encoding, tally = find_encoding(self.tables, self._choice, self.outcome_fields(), self._excluded)
             if len(set(names := feature_names(encoding))) < len(names):
@@ -120,18 +120,18 @@ class Scan:
         return replace(self, tables=[table.headed_by(columns) for table in self.tables], _encoding=encoding)
 
     def outcome_fields(self) -> "list[Field]":
-        from gdaccel.sources.files.reading import Field
+        from gdaccel.sources.tables.reading import Field
 
         return [Field(name, is_weight=name == self.weights) for name in self._roles]
 
     def group_codes(self, column: str) -> Integers:
         """For each row that a fit uses, in order, the number of its label in `column`. It takes one pass."""
-        from gdaccel.sources.files.groups import group_codes
+        from gdaccel.sources.tables.groups import group_codes
 
         return group_codes(self, _name("groups", column))
 
     def open(self, backend: Backend) -> Source:
-        from gdaccel.sources.files.source import open_scan
+        from gdaccel.sources.tables.source import open_scan
 
         return open_scan(self, backend)
 
@@ -141,12 +141,12 @@ class Scan:
 
     @cached_property
     def _choice(self) -> "Choice":
-        from gdaccel.sources.files.choosing import choose_features
+        from gdaccel.sources.tables.choosing import choose_features
 
         return choose_features(self.tables, self._listed, self._excluded, self._categorical, self._roles)
 
     def _counted(self) -> "Tally":
-        from gdaccel.sources.files.source import complete_rows
+        from gdaccel.sources.tables.source import complete_rows
 
         if self.encoding and self.tally is None:
             for _ in complete_rows(self):

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from gdaccel.sources.files.text import UnreadableError
+from gdaccel.sources.tables.text import UnreadableError
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from gdaccel.sources.files.delimited import CsvTable
-from gdaccel.sources.files.table import Table
+from gdaccel.sources.tables.delimited import CsvTable
+from gdaccel.sources.tables.table import Table
 
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods")
 
@@ -18,15 +18,15 @@ def open_table(path: Path, wanted: Collection[str], decimal: str | None) -> Tabl
     with path.open("rb") as file:
         if suffix != ".parquet" and file.read(5) != b"PAR1\x15":
             return CsvTable(path, wanted, decimal)
-    from gdaccel.sources.files.parquet import ParquetTable
+    from gdaccel.sources.tables.parquet import ParquetTable
 
     return ParquetTable(path)
 
 
 def open_frame(data: Any) -> Table | None:
     """None if `data` is no frame."""
-    from gdaccel.sources.files.frame import FrameTable
     from gdaccel.sources.frames import wrap
+    from gdaccel.sources.tables.frame import FrameTable
 
     frame: Any = wrap(data, "the frame")
     return FrameTable(frame, "the frame") if hasattr(frame, "iter_columns") else None

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
-from gdaccel.sources.files.spelling import Notation
-from gdaccel.sources.files.table import Cells, Table
+from gdaccel.sources.tables.spelling import Notation
+from gdaccel.sources.tables.table import Cells, Table
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _PLAIN_TYPES = (pa.float64(), pa.float32(), pa.string(), pa.bool_())
