@@ -62,7 +62,7 @@ def compile_report(nvrtc, source, architecture):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_every_kernel_compiles_and_keeps_its_arrays_in_registers(real_cupy, architecture):
     variants = requested_variants(SHAPES)
-    files = resources.tables("gdaccel.backends.cupy").joinpath("kernels").iterdir()
+    files = resources.files("gdaccel.backends.cupy").joinpath("kernels").iterdir()
     assert {f"{name}.cu" for name in variants.values()} == {f.name for f in files if f.name.endswith(".cu")}
     for source, name in variants.items():
         report = compile_report(real_cupy.cuda.nvrtc, source, architecture)

@@ -24,7 +24,7 @@ def kernel_source(file: str, constants: dict[str, Any]) -> str:
         if file in included:
             return ""
         included.add(file)
-        text = (resources.tables(__package__) / "kernels" / file).read_text(encoding="utf-8")
+        text = (resources.files(__package__) / "kernels" / file).read_text(encoding="utf-8")
         return _INCLUDE.sub(lambda match: expand(match[1]), text)
 
     declarations = [
