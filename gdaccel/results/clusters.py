@@ -29,7 +29,7 @@ def cluster_codes(groups: Any, X: Any) -> Integers:
         return label_codes(groups, "groups")
     if not isinstance(X, Scan):
         raise TypeError(f"groups={groups!r} names a column, which only a scan has; pass each row's label")
-    return X.group_codes(groups)
+    return X.group_codes(groups)[0]
 
 
 @dataclass

@@ -17,7 +17,7 @@ def encoded(X: Any, names: tuple[str, ...] | None, encoding: Encoding | None) ->
         return X
     if is_dask(X) and not any(term.levels for term in encoding):
         return X
-    from gdaccel.sources.indicators import with_indicators
+    from gdaccel.sources.tables.indicators import with_indicators
 
     return with_indicators(X, encoding)
 

@@ -1,7 +1,7 @@
 """A column of labels, for clustered standard errors."""
 
 import tempfile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from gdaccel.sources.tables.scan import Scan
 
 
-def group_codes(scan: "Scan", column: str) -> Integers:
+def group_codes(scan: "Scan", column: str) -> tuple[Integers, list[Any]]:
     """Mapped from a nameless temporary file, since even one number a row may not fit in memory."""
-    fields = [*map(Field.of, scan.encoding), *scan.outcome_fields(), Field(column, Labels(), is_label=True)]
+    labels = Labels()
+    fields = [*map(Field.of, scan.encoding), *scan.outcome_fields(), Field(column, labels, is_label=True)]
     with tempfile.TemporaryFile() as file:
         for batch in read_batches(scan.tables, fields):
             codes = batch.columns[-1] if batch.complete is None else batch.columns[-1][batch.complete]
@@ -29,4 +30,4 @@ def group_codes(scan: "Scan", column: str) -> Integers:
         if not file.tell():
             raise no_rows_error(scan.tables)
         file.flush()
-        return np.asarray(np.memmap(file, np.int64, "r"))
+        return np.asarray(np.memmap(file, np.int64, "r")), list(labels.codes)

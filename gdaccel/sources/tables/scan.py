@@ -1,14 +1,14 @@
 """`scan`: files or a frame, and the part that each of their columns plays."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gdaccel.core.encoding import Encoding, feature_names
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Integers
+from gdaccel.core.rows import Floats, Integers
 from gdaccel.core.settings import require_choice
 from gdaccel.sources.tables.paths import find_files
 
@@ -124,15 +124,24 @@ class Scan:
 
         return [Field(name, is_weight=name == self.weights) for name in self._roles]
 
-    def group_codes(self, column: str) -> Integers:
-        """For each row that a fit uses, in order, the number of its label in `column`. It takes one pass."""
+    def group_codes(self, column: str) -> tuple[Integers, list[Any]]:
+        """For each row that a fit uses, the index of its label in `column`; and the labels."""
         from gdaccel.sources.tables.groups import group_codes
 
         return group_codes(self, _name("groups", column))
 
-    def open(self, backend: Backend) -> Source:
+    def feature_blocks(self) -> Iterator[Floats]:
+        """The features of every row, in order. A row with a missing value is NaN throughout."""
+        from gdaccel.sources.tables.predicting import feature_blocks
+
+        return feature_blocks(self.tables, self.encoding)
+
+    def open(self, backend: Backend, *, target_required: bool = True) -> Source:
+        """The complete rows. Where no target is named or required, y is zero."""
         from gdaccel.sources.tables.source import open_scan
 
+        if target_required and self.target is None:
+            raise ValueError("this scan has no target, so it serves only to predict; name one with target=")
         return open_scan(self, backend)
 
     @property

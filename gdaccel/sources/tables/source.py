@@ -24,8 +24,6 @@ KEPT_BYTES = 1 << 25
 
 def open_scan(scan: "Scan", backend: Backend) -> Source:
     """Starts the first pass, to see whether the rows are few enough to keep."""
-    if scan.target is None:
-        raise ValueError("this scan has no target, so it serves only to predict; name one with target=")
     names, weighted = feature_names(scan.encoding), scan.weights is not None
     schema = Schema(len(names), 1, True, weighted, _precision(scan), names, scan.encoding)
     recorded = sum(table.rows or 0 for table in scan.tables)
@@ -116,7 +114,8 @@ def read_blocks(scan: "Scan") -> Iterator[Rows]:
         for piece in pieces:
             fill_features(X[start : (start := start + len(piece[0]))], encoding, piece)
         outcomes = zip(*(piece[len(encoding) :] for piece in pieces), strict=True)
-        y, *weights = (np.concatenate(parts, dtype=np.float64) for parts in outcomes)
+        given = [np.concatenate(parts, dtype=np.float64) for parts in outcomes]
+        y, *weights = [np.zeros(len(X)), *given] if scan.target is None else given
         yield Rows(X, y[:, None], *weights)
 
 
