@@ -1,13 +1,13 @@
 """The traced solve beside `jnp.linalg.lstsq`, both jitted: alone, and with a gradient for X and y."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from bench.harness import QUICK
+from gdaccel.autodiff import solve
 
-jax = pytest.importorskip("jax")
-jnp = pytest.importorskip("jax.numpy")
-solve = pytest.importorskip("gdaccel.autodiff").solve
 
 # Three axes mean a batch of problems under `vmap`.
 SHAPES = [(1_000_000, 2), (200_000, 16), (50_000, 100), (5000, 500), (1000, 64, 8), (1000, 10)]

@@ -1,12 +1,11 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from gdaccel.autodiff import solve
 from tests.oracles import conditioned, exact_theta, qr_theta, scaled_error
-
-jax = pytest.importorskip("jax")
-jnp = pytest.importorskip("jax.numpy")
-solve = pytest.importorskip("gdaccel.autodiff").solve
 
 
 @pytest.fixture(autouse=True)

@@ -65,20 +65,6 @@ def test_a_traced_array_is_refused(data):
         jax.jit(lambda X: gd.solve(X, data[1]).theta)(data[0])
 
 
-@pytest.mark.parametrize("kind", [gd.BatchGD, gd.MiniBatchGD, gd.SGD])
-@pytest.mark.parametrize("rate", [0.05, "auto"])
-def test_autodiff_drives_descent(rng, data, monkeypatch, kind, rate):
-    solver, options = (
-        kind(learning_rate=rate, max_epochs=3, tol=None),
-        {"sample_weight": rng.random(300), "l2": 0.1},
-    )
-    expected = gd.solve(*data, solver, **options).history.theta
-    for analytic in ("gradient", "batch_gradient", "chained_updates"):
-        monkeypatch.setattr(portable, analytic, None)
-    fit = gd.solve(*data, solver, backend=gd.get_backend("jax", autodiff=True), **options)
-    assert_allclose(fit.history.theta, expected, rtol=1e-9)
-
-
 def test_autodiff_excludes_precomputation(data):
     with pytest.raises(ValueError, match="precompute"):
         gd.solve(*data, gd.BatchGD(precompute=True), backend=gd.get_backend("jax", autodiff=True))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 
 from gdaccel.core.order import RowOrder, listed_orders
 from gdaccel.core.rows import Columns, Rows
@@ -109,6 +110,65 @@ def test_gradients_at_several_thetas(backend, rng, settings, loss_only):
     assert_close(sums.squares, case.w @ residuals**2)
     if not loss_only:
         assert_close(sums.products + sums.low, (case.Z.T * case.w) @ residuals)
+
+
+# With more rows than columns, so that they can be whitened.
+TALL_CASES = [CASES[i] for i in (1, 3, 5, 6, 8, 10)]
+
+
+def whitening(case):
+    """A basis in which Σ w uᵀu = I and a ridge penalty is diagonal, and the features' squared lengths."""
+    mean = np.average(case.Z[:, 1:], axis=0, weights=case.w)
+    centred = case.Z[:, 1:] - mean
+    squares, axes = np.linalg.eigh((centred.T * case.w) @ centred)
+    basis = block_diag(case.w.sum() ** -0.5, axes / np.sqrt(squares))
+    basis[0, 1:] = -mean @ basis[1:, 1:]
+    return basis, squares
+
+
+@pytest.mark.parametrize("settings", TALL_CASES)
+def test_scatter(backend, rng, settings):
+    case = Case(backend, rng, *settings)
+    basis, residuals = whitening(case)[0], case.Z @ case.theta - case.Y
+    U = case.Z @ basis
+    leverages = case.w * np.einsum(
+        "ij,ji->i", case.Z, np.linalg.solve((case.Z.T * case.w) @ case.Z, case.Z.T)
+    )
+    for power in (0, 1, 2):
+        sums = backend.scatter(case.rows, case.shift, case.theta, basis, power)
+        factors = (case.w * residuals.T) ** 2 / (1 - leverages) ** power
+        assert_close(sums.outer, np.einsum("ki,ia,ib->kab", factors, U, U), 1e-11)
+        assert_close(sums.squares, case.w @ residuals**2)
+        assert_close(sums.tally, case.tally)
+        assert sums.saturated == 0
+
+
+@pytest.mark.parametrize("stand_in", [0.0, 3.0])
+def test_scatter_stands_in_for_a_row_of_leverage_one(backend, rng, stand_in):
+    X, Y = np.column_stack([rng.random(50), np.arange(50) == 0]), rng.random((50, 1))
+    Z, theta = np.column_stack([np.ones(50), X]), rng.random((3, 1))
+    U, triangle = np.linalg.qr(Z)
+    with np.errstate(all="ignore"):
+        sums = backend.scatter(Rows(X, Y), np.zeros(2), theta, np.linalg.inv(triangle), 2, stand_in)
+    factors = np.append(stand_in, ((Z @ theta - Y)[1:, 0] / (1 - (U[1:] ** 2).sum(axis=1))) ** 2)
+    assert_close(sums.outer[0], (U.T * factors) @ U, 1e-11)
+    assert sums.saturated == 1
+
+
+@pytest.mark.parametrize("settings", TALL_CASES)
+def test_leave_one_out_equals_refitting_without_each_row(backend, rng, settings):
+    case, penalties = Case(backend, rng, 61, *settings[1:]), np.array([0, 0.5, 40])
+    (basis, squares), Y = whitening(case), case.Y - case.target_shift
+    shrinkage = np.vstack([0 * penalties, penalties / (squares[:, None] + penalties)])
+    fitted, shift = ((case.Z @ basis).T * case.w) @ Y, np.append(case.shift, case.target_shift)
+
+    def error(row, penalty):
+        weighted = case.Z.T * np.where(np.arange(61) == row, 0, case.w)
+        ridge = np.diag([0] + [penalty] * len(squares))
+        return Y[row] - case.Z[row] @ np.linalg.solve(weighted @ case.Z + ridge, weighted @ Y)
+
+    expected = [case.w @ np.array([error(row, each) for row in range(61)]) ** 2 for each in penalties]
+    assert_close(backend.leave_one_out(case.rows, shift, basis, fitted, shrinkage).squares, expected, 1e-10)
 
 
 def test_predict(backend, case):
