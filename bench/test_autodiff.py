@@ -8,7 +8,6 @@ import pytest
 from bench.harness import QUICK
 from gdaccel.autodiff import solve
 
-
 # Three axes mean a batch of problems under `vmap`.
 SHAPES = [(1_000_000, 2), (200_000, 16), (50_000, 100), (5000, 500), (1000, 64, 8), (1000, 10)]
 

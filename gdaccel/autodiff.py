@@ -14,6 +14,7 @@ try:
     import jax
     import jax.numpy as jnp
 
+    from gdaccel.backends.jax.settings import standard_rules
     from gdaccel.backends.jax.traced import minimise
 except ImportError:
     get_backend("jax")  # raises, with the install command
@@ -49,18 +50,32 @@ def solve(
         require_same_rows(len(X), "sample_weight", len(w))
     if l2.shape not in ((), (k,)):
         raise ValueError(f"l2 must be a number, or one for each of the {k} targets; it has shape {l2.shape}")
-    return _solve(X, y, w, l2, bool(fit_intercept))
+    with standard_rules():
+        return _solve(bool(fit_intercept), X, y, w, l2)
 
 
 def _real(value: Any, argument: str) -> Array:
-    array = jnp.asarray(value)
+    with standard_rules():
+        array = jnp.asarray(value)
     if jnp.iscomplexobj(array):
         raise TypeError(f"{argument} is complex, and gdaccel fits real numbers only")
     return array
 
 
-@partial(jax.jit, static_argnums=4)
-def _solve(X: Array, y: Array, w: Array | None, l2: Array, fit_intercept: bool) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnums=0)
+def _solve(fit_intercept: bool, *arrays: Array | None) -> Any:
+    run = partial(_coef_and_intercept, fit_intercept)
+    for array in jax.tree.leaves(arrays):
+        if (mesh := jax.typeof(array).sharding.mesh).explicit_axes:
+            # On such a mesh, JAX refuses every sum over sharded rows unless it may place the result itself.
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(run, out_sharding=jax.P())(*arrays)
+    return run(*arrays)
+
+
+def _coef_and_intercept(
+    fit_intercept: bool, X: Array, y: Array, w: Array | None, l2: Array
+) -> tuple[Array, Array]:
     given = jnp.result_type(X, y, float)
     dtype = jnp.promote_types(given, jnp.float32)
     precision = float(jnp.finfo(jnp.float32 if X.dtype == jnp.float32 else dtype).eps)

@@ -1,5 +1,7 @@
 """Run by test_shards.py in a process that has four JAX devices."""
 
+import concurrent.futures.thread
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import gdaccel as gd
+from gdaccel import autodiff
 from gdaccel.backends.jax.backend import JaxBackend
+from tests import strict_jax
 from tests.oracles import objective, qr_theta, textbook_descent
 
 
@@ -35,8 +39,7 @@ def test_each_device_reads_its_own_buffer(data, monkeypatch):
         return gram(backend, rows, *arguments, **options)
 
     monkeypatch.setattr(JaxBackend, "gram", watched)
-    with jax.transfer_guard_device_to_device("disallow_explicit"):
-        fit = gd.solve(X, y)
+    fit = gd.solve(X, y)
     assert seen == {(shard.device, shard.data.unsafe_buffer_pointer()) for shard in X.addressable_shards}
     assert len(seen) == 4
     assert_allclose(fit.theta, qr_theta(*data))
@@ -109,3 +112,22 @@ def test_bad_input_is_named(data):
 def test_unsharded_rows_under_the_callers_mesh(data):
     with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("rows",))):
         assert_allclose(gd.solve(*data, backend="jax").theta, qr_theta(*data), rtol=1e-8)
+
+
+@pytest.mark.parametrize("call", ["sgd", "predict", "cluster", "folds"])
+def test_strict_settings(call):
+    strict_jax.assert_unaffected(call, lambda array: placed(array, "i"))
+
+
+def test_after_the_main_thread_has_ended(data, monkeypatch):
+    monkeypatch.setattr(concurrent.futures.thread, "_shutdown", True)
+    assert_allclose(gd.solve(*by_rows(*data)).theta, qr_theta(*data))
+
+
+def test_the_traced_solve_takes_sharded_rows(data):
+    X, y = by_rows(*data)
+    with jax.enable_x64(True):
+        assert_allclose(autodiff.solve(X, y)[0], qr_theta(*data)[1:])
+        with jax.set_mesh(X.sharding.mesh):
+            slope = jax.grad(lambda y: autodiff.solve(X, y)[0].sum())(y)
+        assert_allclose(slope, np.linalg.pinv(data[0] - data[0].mean(axis=0)).sum(axis=0), atol=1e-10)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gdaccel.autodiff import solve
+from tests import strict_jax
 from tests.oracles import conditioned, exact_theta, qr_theta, scaled_error
 
 
@@ -151,6 +152,20 @@ def test_the_callers_dtype_without_x64(given, expected):
         coef, intercept = solve(x, 3 * x + 4)
     assert (coef.dtype, coef.shape, intercept.shape) == (expected, (1,), ())
     assert_allclose([float(coef[0]), float(intercept)], [3, 4], rtol=1e-6)
+
+
+@pytest.mark.parametrize("features", [2, 70])
+def test_under_strict_settings(rng, features):
+    X, y, w = rng.normal(size=(9, features)).astype(np.float32), rng.normal(size=9), np.arange(9)
+    penalty = jnp.asarray(0.5)
+
+    def fit():
+        slope = jax.jit(jax.grad(lambda l2: solve(X, y, sample_weight=w, l2=l2)[1]))(penalty)
+        return solve(X, y, sample_weight=w, l2=0.5)[1], slope
+
+    with strict_jax.settings():
+        found = fit()
+    assert_allclose(found, fit(), rtol=1e-12, equal_nan=False)
 
 
 def test_no_product_may_round_to_tf32():

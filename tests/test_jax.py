@@ -11,6 +11,7 @@ from gdaccel.backends import portable
 from gdaccel.backends.jax import compiled
 from gdaccel.backends.jax.backend import JaxBackend
 from gdaccel.core.rows import Rows
+from tests import strict_jax
 from tests.oracles import qr_theta, scaled_error
 
 
@@ -25,6 +26,20 @@ def test_float64_without_the_global_flag():
     assert gd.solve(1e9 + i, 2 * i, backend="jax").coef == pytest.approx([2], rel=1e-14)
     assert not jax.config.jax_enable_x64
     assert jax.config.jax_default_matmul_precision is None
+
+
+@pytest.mark.parametrize("call", strict_jax.CALLS)
+def test_the_callers_strict_settings_change_nothing(call):
+    strict_jax.assert_unaffected(call, jax.device_put)
+
+
+def test_host_rows_and_bad_values_under_strict_settings(data):
+    X, y = data
+    with strict_jax.settings():
+        assert_allclose(gd.solve(X, y, backend="jax").theta, qr_theta(X, y))
+        X[7, 1] = np.nan
+        with pytest.raises(ValueError, match="row 7, column 1"):
+            gd.solve(X, y, backend="jax")
 
 
 def test_no_product_can_use_tf32():

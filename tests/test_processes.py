@@ -1,5 +1,6 @@
 """Imports, threads, forks, interrupts and other processors."""
 
+import errno
 import os
 import pickle
 import subprocess
@@ -8,13 +9,18 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gdaccel as gd
 from gdaccel.backends import threads
+from gdaccel.backends.numpy.compiling import kernel
+from gdaccel.core.pool import ThreadPool
 from gdaccel.core.sums import Projection
 
 LARGE = """
@@ -112,6 +118,31 @@ def test_a_failure_on_a_worker_thread_reaches_the_caller(monkeypatch):
         threads.reduce_rows(work, 10_000, least=100, most=1000)
 
 
+def test_fits_go_on_after_the_main_thread_has_ended(tmp_path, large):
+    path = str(tmp_path / "rows.parquet")
+    pq.write_table(pa.table([*large[0].T, large[1]], list("abcdefghiy")), path)
+    program = f"""
+        import atexit, threading
+
+        def fit():
+            for arguments in (X, y), (np.asfortranarray(X), y, "sgd"), (gd.scan({path!r}, target="y"),):
+                print(np.allclose(gd.solve(*arguments).coef, range(9), atol=0.1))
+
+        threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
+        atexit.register(fit)
+    """
+    assert run(LARGE, program).split() == ["True"] * 6
+
+
+def test_a_pool_that_can_start_no_thread_works_on_the_callers(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with ThreadPool(2) as pool:
+        assert list(pool.map(abs, [-1, -2, 3])) == [1, 2, 3]
+
+
 @posix_only
 def test_a_fit_after_a_fork():
     program = """
@@ -141,12 +172,48 @@ def test_an_interrupt_ends_an_endless_fit_and_leaves_the_process_usable():
     assert run(LARGE, program).split() == ["True", "True"]
 
 
-def test_a_second_process_compiles_nothing(tmp_path):
+def test_a_second_process_compiles_nothing_and_a_damaged_cache_is_mended(tmp_path):
     def cached():
-        run(LARGE, "gd.solve(X[:, 0].copy(), y)", NUMBA_CACHE_DIR=str(tmp_path))
-        return sorted(tmp_path.rglob("*.nbc"))
+        program = "print(np.allclose(gd.solve(X[:, 0].copy(), y).coef, np.polyfit(X[:, 0], y, 1)[0]))"
+        assert run(LARGE, program, NUMBA_CACHE_DIR=str(tmp_path)) == "True"
+        return {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.nb?")}
 
-    assert cached() == cached() != []
+    for file in cached():
+        os.truncate(file, 40)
+    mended = cached()
+    assert all(file.stat().st_size > 40 for file in mended)
+    assert cached() == mended != {}
+
+
+def test_a_kernel_survives_each_fault_of_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def total(dtype):
+        def add(values):
+            return values[0] + values[1]
+
+        return kernel(inputs=1)(add)(np.array([1, 2], dtype))
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert total(np.float64) == 3
+    for pattern in ("*.nbc", "*.nbi"):
+        os.truncate(next(tmp_path.rglob(pattern)), 0)
+        assert total(np.float64) == 3
+    # Only the new index reaches the disk, and it names the file that still holds the float64 code.
+    os.truncate(next(tmp_path.rglob("*.nbi")), 0)
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_save_data", full)
+    assert total(np.int64) == total(np.int64) == 3
+
+
+def test_kernels_compile_although_numba_is_switched_off(tmp_path):
+    program = """
+        print(np.allclose(gd.solve(X[:, 0].copy(), y).coef, np.polyfit(X[:, 0], y, 1)[0]))
+        import numba
+        print(numba.njit(own := lambda: 0) is own)
+    """
+    assert run(LARGE, program, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path)).split() == ["True"] * 2
 
 
 def test_kernels_run_where_no_cache_can_be_written():

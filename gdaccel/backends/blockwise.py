@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ class BlockwiseBackend(ABC):
 
     @abstractmethod
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array: ...
+
+    def scope(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def as_column(self, vector: Array) -> Array:
         return vector[:, None]

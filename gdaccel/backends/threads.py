@@ -4,14 +4,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextvars import copy_context
+from concurrent.futures import Future, wait
 from functools import cache
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from gdaccel.core.pool import ThreadPool
 from gdaccel.core.rows import spans
 from gdaccel.core.sums import S, merged
 
@@ -44,7 +44,7 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int,
     wanted = max(-(-rows // most), min(rows // least, _PIECES_PER_THREAD * threads))
     wanted = -(-wanted // threads) * threads if wanted > threads else wanted
     job = _Job(work, spans(0, rows, -(-rows // (wanted * unit)) * unit))
-    futures = [_submit(threads, job.run) for _ in range(min(threads, wanted) - 1)]
+    futures = [_pool(threads - 1).submit(job.run) for _ in range(min(threads, wanted) - 1)]
     try:
         job.run()
     finally:
@@ -66,7 +66,7 @@ def prepared_ahead(prepare: Callable[[slice], T], pieces: Sequence[slice]) -> It
     try:
         for _ in pieces:
             for piece in islice(upcoming, min(threads + 1, _MOST_PREPARED_AHEAD) - len(queue)):
-                queue.append((piece, _submit(threads, prepare, piece)))
+                queue.append((piece, _pool(threads - 1).submit(prepare, piece)))
             for position in range(len(queue)):
                 piece, future = queue[position]
                 if not queue[0][1].done() and future.cancel():
@@ -113,14 +113,9 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _submit(threads: int, work: Callable[..., T], *arguments: Any) -> "Future[T]":
-    # The context carries NumPy's error state.
-    return _pool(threads - 1).submit(copy_context().run, work, *arguments)
-
-
 @cache
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="gdaccel")
+def _pool(workers: int) -> ThreadPool:
+    return ThreadPool(workers)
 
 
 if hasattr(os, "register_at_fork"):

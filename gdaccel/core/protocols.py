@@ -1,6 +1,7 @@
 """The seams: backends own passes over rows, sources own where rows come from, solvers own every decision."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -26,6 +27,9 @@ class Backend(Protocol):
 
     def describe(self) -> str:
         """The library's version and the device, for people."""
+
+    def scope(self) -> AbstractContextManager[None]:
+        """The library's settings under which to index or compute on this backend's arrays."""
 
     def adopt(self, array: Array) -> Array:
         """Another library's array as one that this backend reads, with no copy where the devices agree."""

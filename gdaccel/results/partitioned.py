@@ -28,7 +28,7 @@ def open_dask(X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> Sou
 
 
 def open_shards(X: Matrix, y: Matrix, weights: Matrix | None, backend: Backend) -> Source:
-    from gdaccel.backends.jax.backend import off_mesh
+    from gdaccel.backends.jax.settings import off_mesh
     from gdaccel.backends.jax.shards import shares
 
     schema_of(X, y, weights)
@@ -56,7 +56,7 @@ def map_rows(function: Callable[[Any], Any], X: Any, trailing: tuple[int, ...]) 
         from gdaccel.sources import dask
 
         return dask.map_rows(function, X, trailing)
-    from gdaccel.backends.jax import backend, shards
+    from gdaccel.backends.jax import settings, shards
 
-    with backend.off_mesh():
+    with settings.off_mesh():
         return shards.map_rows(function, X)

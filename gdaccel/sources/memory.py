@@ -48,7 +48,8 @@ class MemorySource:
         return self.rows.take(slice(0, None, (self.size // size) | 1)).map(self.backend.to_host)
 
     def sum(self, reduce: Callable[[Backend, Rows], S]) -> S:
-        return reduce(self.backend, self.rows)
+        with self.backend.scope():
+            return reduce(self.backend, self.rows)
 
     def fold(
         self,
@@ -56,7 +57,8 @@ class MemorySource:
         state: State,
         rng: np.random.Generator | None = None,
     ) -> State:
-        return step(self.backend, self.rows, state)
+        with self.backend.scope():
+            return step(self.backend, self.rows, state)
 
     def resident(self, *, random_access: bool) -> "MemorySource":
         return replace(self, rows=self.backend.resident(self.rows, random_access=random_access))

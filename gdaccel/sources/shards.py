@@ -1,13 +1,12 @@
 """Rows in memory on several devices. Each device reduces its own, all at once."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 
+from gdaccel.core.pool import ThreadPool
 from gdaccel.core.protocols import Backend, State
 from gdaccel.core.rows import Rows
 from gdaccel.core.sums import S, merged
@@ -33,9 +32,9 @@ class ShardedSource:
         return Rows(np.concatenate(X), np.concatenate(Y), None if w[0] is None else np.concatenate(w))
 
     def sum(self, reduce: Callable[[Backend, Rows], S]) -> S:
-        # A pass waits for its device, so each needs a thread. The context carries NumPy's error state.
-        with ThreadPoolExecutor(len(self.shards), thread_name_prefix="gdaccel") as pool:
-            futures = [pool.submit(copy_context().run, shard.sum, reduce) for shard in self.shards]
+        # A pass waits for its device, so each needs a thread.
+        with ThreadPool(len(self.shards)) as pool:
+            futures = [pool.submit(shard.sum, reduce) for shard in self.shards]
             return merged(future.result() for future in futures)
 
     def fold(

@@ -5,13 +5,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from gdaccel.backends.cupy.card import Card
 from gdaccel.backends.cupy.layout import parts_of
+from gdaccel.core.pool import ThreadPool
 from gdaccel.core.rows import Array, Columns, Rows, is_native_float, is_on_host, spans
 
 # X, Y and w take one each, so a fourth lets the next X be filled while the last one travels.
@@ -29,7 +29,7 @@ class Transfer:
     def __init__(self, card: Card) -> None:
         self._card, self._bytes = card, card.tuning.staging_bytes
         self._threads = min(card.tuning.staging_threads, os.cpu_count() or 1)
-        self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="gdaccel-staging")
+        self._pool = ThreadPool(self._threads, "gdaccel-staging")
         self._buffers: deque[tuple[Any, Any]] = deque()
         self._lock = threading.Lock()
 

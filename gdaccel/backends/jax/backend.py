@@ -1,7 +1,7 @@
 """Feeds rows to the jitted programs, in true float64 and without touching JAX's global settings."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend, can_chain, row_shares
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, row_major
 from gdaccel.backends.jax import compiled, differentiated, narrow
+from gdaccel.backends.jax.settings import for_passes
 from gdaccel.backends.threads import reduce_rows
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float, is_on_host, spans
 from gdaccel.core.sums import Gram, S, Slope, merged
@@ -49,12 +50,9 @@ class JaxBackend(BlockwiseBackend):
     def xp(self) -> Any:
         return jnp
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """These settings hold for this thread only, and must cover transfers as well as calls."""
-        precision = jax.default_matmul_precision("highest")
-        with jax.enable_x64(True), precision, jax.default_device(self.device), off_mesh():
-            yield
+    def scope(self) -> AbstractContextManager[None]:
+        """It must cover transfers as well as calls."""
+        return for_passes(self.device)
 
     def describe(self) -> str:
         return f"JAX {jax.__version__} on {'the CPU' if self.on_cpu else self.device.device_kind}"
@@ -77,10 +75,12 @@ class JaxBackend(BlockwiseBackend):
     def as_column(self, vector: Array) -> Array:
         # JAX would copy it; on a CPU, NumPy's view of it is shared both ways.
         shared = self.on_cpu and not is_on_host(vector) and is_native_float(vector)
-        return self.to_device(np.asarray(vector)[:, None]) if shared else vector[:, None]
+        with self.scope():
+            return self.to_device(np.asarray(vector)[:, None]) if shared else vector[:, None]
 
     def to_host(self, array: Array) -> Array:
-        return adopt_on_host(array)
+        with self.scope():
+            return adopt_on_host(array)
 
     def to_device(self, array: Array) -> Array:
         if isinstance(array, np.ndarray) and not is_native_float(array):
@@ -200,12 +200,6 @@ class JaxBackend(BlockwiseBackend):
             return jax.device_put(padded, self.device)
 
         return (rows._replace(w=np.ones(rows.size)) if rows.w is None else rows).map(stage)
-
-
-def off_mesh() -> AbstractContextManager[Any]:
-    """While the caller's mesh is current, JAX refuses to compute on one of its devices alone."""
-    scope: AbstractContextManager[Any] = jax.set_mesh(None)
-    return scope
 
 
 def _power_of_two_within(count: int) -> int:

@@ -1,7 +1,6 @@
 """Parquet files, read by PyArrow."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gdaccel.core.pool import ThreadPool
 from gdaccel.sources.tables.table import Cells, Stamp
 from gdaccel.sources.tables.typed import TypedTable
 
@@ -41,7 +41,7 @@ class ParquetTable(TypedTable):
     def _stored_batches(self, positions: Sequence[int], rows: int) -> Iterator[Cells]:
         names = [self._header[position] for position in positions]
         threaded = (self.rows or 0) * len(names) >= _FEWEST_THREADED_VALUES
-        with self._opened() as file, ThreadPoolExecutor(1) as helper:
+        with self._opened() as file, ThreadPool(1) as helper:
             batches = file.iter_batches(rows, columns=list(dict.fromkeys(names)), use_threads=threaded)
             for batch in _read_ahead(batches, helper) if threaded else batches:
                 yield [batch.column(name) for name in names]
@@ -60,7 +60,7 @@ class ParquetTable(TypedTable):
                 raise ValueError(f"{self.label} is damaged or is not a Parquet file: {reason}") from None
 
 
-def _read_ahead(batches: Iterator[pa.RecordBatch], helper: ThreadPoolExecutor) -> Iterator[pa.RecordBatch]:
+def _read_ahead(batches: Iterator[pa.RecordBatch], helper: ThreadPool) -> Iterator[pa.RecordBatch]:
     """The helper decodes the next batch while the caller works on this one."""
     batch = next(batches, None)
     while batch is not None:
