@@ -9,6 +9,7 @@ import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
+from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
 from gdaccel.core.updates import Epochs, Updates
 
@@ -47,6 +48,16 @@ class BlockwiseBackend(ABC):
 
     def scope(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def for_block(self, X: Array) -> Any:
+        return self.sparse if isinstance(X, SparseMatrix) else self
+
+    @property
+    def sparse(self) -> "BlockwiseBackend":
+        """The passes over sparse blocks."""
+        raise TypeError(
+            f'X is sparse, which the {self.name} backend does not take; use backend="numpy" or "cupy"'
+        )
 
     def as_column(self, vector: Array) -> Array:
         return vector[:, None]

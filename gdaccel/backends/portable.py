@@ -29,8 +29,8 @@ def moments(xp: Any, rows: Rows, shift: Array) -> ColumnSums:
     n = rows.X.shape[1]
     raw = xp.concatenate([rows.X, rows.Y], axis=1).astype("float64")
     shifted = raw - shift
-    weighted = _weigh(rows, shifted)
-    lengths = _weigh(rows, 1 + (raw[:, :n] ** 2).sum(axis=1, keepdims=True))
+    weighted = weigh(rows, shifted)
+    lengths = weigh(rows, 1 + (raw[:, :n] ** 2).sum(axis=1, keepdims=True))
     return ColumnSums(tally(xp, rows), weighted.sum(axis=0), (weighted * shifted).sum(axis=0), lengths.max())
 
 
@@ -57,7 +57,7 @@ def gram(xp: Any, rows: Rows, shift: Array, rough: bool = False) -> Gram:
 def project(xp: Any, rows: Rows, shift: Array, directions: Array) -> Projection:
     X = rows.X - shift
     projected = _fitted(X, directions) + directions[0]
-    weighted = _weigh(rows, projected)
+    weighted = weigh(rows, projected)
     outer = xp.concatenate([weighted.sum(axis=0)[None], X.T @ weighted])
     return Projection(outer, projected.T @ weighted)
 
@@ -70,7 +70,7 @@ def residuals(X: Array, Y: Array, theta: Array) -> Array:
 def gradient(xp: Any, rows: Rows, shift: Array, theta: Array) -> Slope:
     X = rows.X - shift
     residual = residuals(X, rows.Y, theta)
-    weighted = _weigh(rows, residual)
+    weighted = weigh(rows, residual)
     products = xp.concatenate([weighted.sum(axis=0)[None], X.T @ weighted])
     return Slope(tally(xp, rows), (weighted * residual).sum(axis=0), products, xp.zeros(products.shape))
 
@@ -84,7 +84,7 @@ def doubled_gradient(xp: Any, rows: Rows, shift: Array, theta: Array) -> Slope:
     weighted = residual
     if rows.w is not None:
         weighted, lost = doubled.dot(xp, rows.w.astype("float64")[None, :, None], residual[None])
-        low = _weigh(rows, low) + lost
+        low = weigh(rows, low) + lost
     products, lost = doubled.dot(xp, Z[:, :, None], weighted[:, None])
     lost = lost + Z.T @ low + with_constant(xp, X_low, 0.0).T @ weighted
     return Slope(tally(xp, rows), (weighted * residual).sum(axis=0), products, lost)
@@ -95,23 +95,38 @@ def scatter(
 ) -> Scatter:
     X = rows.X - shift
     residual = residuals(X, rows.Y, theta)
-    weighted = _weigh(rows, residual)
+    weighted = weigh(rows, residual)
     U = X @ basis[1:] + basis[0]
-    slack = 1 - _weigh(rows, (U * U).sum(axis=1, keepdims=True))
-    saturated = (slack < SATURATED) & (power > 0)
-    factors = weighted / xp.maximum(slack, SATURATED) ** (power / 2)
-    factors = xp.where(saturated, xp.sqrt(_weigh(rows, stand_in * saturated)), factors)
+    factors, saturated = score_factors(
+        xp, rows, weighted, (U * U).sum(axis=1, keepdims=True), power, stand_in
+    )
     scores = (U * factors[:, j, None] for j in range(theta.shape[1]))
     outer = xp.stack([each.T @ each for each in scores])
     return Scatter(tally(xp, rows), (weighted * residual).sum(axis=0), outer, saturated.sum())
 
 
+def score_factors(
+    xp: Any, rows: Rows, weighted: Array, squared_lengths: Array, power: Array, stand_in: Array
+) -> tuple[Array, Array]:
+    """What `scatter` multiplies each u by, from w·r (m, k) and ‖u‖² (m, 1); and which rows are saturated."""
+    slack = 1 - weigh(rows, squared_lengths)
+    saturated = (slack < SATURATED) & (power > 0)
+    factors = weighted / xp.maximum(slack, SATURATED) ** (power / 2)
+    return xp.where(saturated, xp.sqrt(weigh(rows, stand_in * saturated)), factors), saturated
+
+
 def leave_one_out(
     xp: Any, rows: Rows, shift: Array, basis: Array, fitted: Array, shrinkage: Array
 ) -> HeldOut:
-    n, (d, count), k = rows.X.shape[1], shrinkage.shape, fitted.shape[1]
+    n = rows.X.shape[1]
     # With the rows along the last axis, every operation has a long inner loop, however few the columns.
     U = basis.T @ xp.concatenate([xp.ones((1, rows.size)), (rows.X - shift[:n]).T])
+    return held_out(U, rows, shift[n:], fitted, shrinkage)
+
+
+def held_out(U: Array, rows: Rows, target_shift: Array, fitted: Array, shrinkage: Array) -> HeldOut:
+    """`leave_one_out`, from the whitened rows as the columns of U."""
+    (d, count), k = shrinkage.shape, fitted.shape[1]
     leverages = U * U if rows.w is None else U * U * rows.w
     slack = 1 - leverages.sum(axis=0)
     # A penalty's effects are added to the unpenalised fit's, so that a small one is not lost to rounding.
@@ -121,10 +136,12 @@ def leave_one_out(
     errors = ((shrinkage[:, :, None] * fitted[:, None]).reshape(d, count * k).T @ U).reshape(
         count, k, rows.size
     )
-    errors += ((rows.Y - shift[n:]).T - fitted.T @ U) * unsaturated
+    errors += ((rows.Y - target_shift).T - fitted.T @ U) * unsaturated
     errors /= slacks[:, None]
     errors *= errors
-    return HeldOut(errors.sum(axis=2) if rows.w is None else errors @ rows.w.astype("float64"))
+    if rows.w is None:
+        return HeldOut(errors.sum(axis=2))
+    return HeldOut((errors.reshape(count * k, rows.size) @ rows.w.astype("float64")).reshape(count, k))
 
 
 def predict(xp: Any, X: Array, theta: Array) -> Array:
@@ -182,7 +199,7 @@ def _fitted(X: Array, theta: Array) -> Array:
     return X * theta[1] if X.shape[-1] == 1 else X @ theta[1:]
 
 
-def _weigh(rows: Rows, values: Array) -> Array:
+def weigh(rows: Rows, values: Array) -> Array:
     return values if rows.w is None else values * rows.w[:, None]
 
 

@@ -31,6 +31,9 @@ class Backend(Protocol):
     def scope(self) -> AbstractContextManager[None]:
         """The library's settings under which to index or compute on this backend's arrays."""
 
+    def for_block(self, X: Array) -> "Backend":
+        """The backend, on this same device, whose passes read a dense X or a `SparseMatrix`, as X is."""
+
     def adopt(self, array: Array) -> Array:
         """Another library's array as one that this backend reads, with no copy where the devices agree."""
 

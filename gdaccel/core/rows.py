@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gdaccel.core.sparse import SparseMatrix
+
 Array: TypeAlias = Any  # NumPy, CuPy or JAX
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
@@ -28,7 +30,7 @@ class Columns:
 class Rows(NamedTuple):
     """Features (m, n), targets (m, k) and optional weights (m,), of any real dtype and strides.
 
-    All three are on the host, or all three on one backend's device.
+    All three are on the host, or all three on one backend's device. X may be a `SparseMatrix`.
     """
 
     X: Array
@@ -59,12 +61,12 @@ class Rows(NamedTuple):
 
 
 def is_on_host(array: Array) -> bool:
-    return isinstance(array, np.ndarray | Columns)
+    return array.on_host if isinstance(array, SparseMatrix) else isinstance(array, np.ndarray | Columns)
 
 
 def is_native_float(array: Array) -> bool:
-    """Whether kernels can read this array as it is."""
-    return array.dtype in (np.float64, np.float32) and not isinstance(array, Columns)
+    """Whether the dense kernels can read this array as it is."""
+    return array.dtype in (np.float64, np.float32) and not isinstance(array, Columns | SparseMatrix)
 
 
 def spans(start: int, stop: int, size: int) -> Iterator[slice]:

@@ -12,6 +12,7 @@ from gdaccel.backends.cupy import streaming
 from gdaccel.backends.cupy.card import Card
 from gdaccel.backends.cupy.gram import gram
 from gdaccel.backends.cupy.layout import LONGEST_PRODUCT, MOST_FUSED_COLUMNS
+from gdaccel.backends.cupy.sparse import CupySparseBackend
 from gdaccel.backends.cupy.sweep import Sweep, can_sweep
 from gdaccel.backends.cupy.transfer import Transfer, float_bytes, float_dtype
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, is_row_major
@@ -51,6 +52,10 @@ class CupyBackend(BlockwiseBackend):
     @property
     def xp(self) -> Any:
         return self.card.xp
+
+    @property
+    def sparse(self) -> BlockwiseBackend:
+        return CupySparseBackend(self, self.card)
 
     def describe(self) -> str:
         return f"CuPy {self.xp.__version__} on {self.card.name} (device {self.card.number})"

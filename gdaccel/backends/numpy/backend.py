@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.host import adopt_on_host, row_major
 from gdaccel.backends.numpy.maps import sweep_by_maps
+from gdaccel.backends.numpy.sparse.backend import NumpySparseBackend
 from gdaccel.backends.threads import thread_limit
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sums import ColumnSums, Gram, Projection, Scatter, Slope
@@ -44,6 +45,10 @@ class NumpyBackend(BlockwiseBackend):
     @property
     def xp(self) -> Any:
         return np
+
+    @property
+    def sparse(self) -> BlockwiseBackend:
+        return NumpySparseBackend(self, compiled=self._compiled)
 
     def describe(self) -> str:
         return f"NumPy {np.__version__} on the CPU, {thread_limit()} threads"
