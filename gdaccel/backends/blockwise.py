@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from gdaccel.backends import portable
+from gdaccel.backends.batched.passes import PortablePasses
+from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
@@ -61,6 +63,9 @@ class BlockwiseBackend(ABC):
 
     def as_column(self, vector: Array) -> Array:
         return vector[:, None]
+
+    def batched(self, features: int, values: int) -> BatchedPasses:
+        return PortablePasses(self.xp, self.to_device, self.to_host, features)
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         return self.reduce(portable.moments, rows, self.block_rows(rows), shift)

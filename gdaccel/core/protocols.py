@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope
@@ -48,6 +49,9 @@ class Backend(Protocol):
 
     def resident(self, rows: Rows, *, random_access: bool) -> Rows:
         """The rows as they are best kept for many passes: moved or reordered once, where that fits."""
+
+    def batched(self, features: int, values: int) -> BatchedPasses:
+        """The passes for many small fits, in a job that reads this many values."""
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums: ...
 

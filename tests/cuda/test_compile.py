@@ -9,6 +9,7 @@ import pytest
 
 from gdaccel.backends.cupy import Card, CupyBackend, card
 from gdaccel.backends.cupy.tuning import Tuning
+from gdaccel.core.batched import Elimination, Runs
 from tests.cuda import emulation
 from tests.cuda.cases import make_rows
 from tests.cuda.test_sweep import FORMS, make_updates
@@ -44,6 +45,9 @@ def requested_variants(shapes):
             backend.gram(rows, shift), backend.gram(rows, shift, rough=True), backend.moments(rows, shift)
             backend.gradient(rows, shift[:-1], theta), backend.doubled_gradient(rows, shift[:-1], theta)
             backend.predict(rows.X, theta)
+        passes, slots = backend.batched(shape[0], 0), np.arange(1)
+        table = passes.extend(passes.empty(1), slots, rows, Runs(slice(0, 1), slots, slots + 1))
+        passes.eliminate(passes.merge(table, slots, table, slots), slots, Elimination(theta, 0.0, True))
     return variants
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.cupy import streaming
+from gdaccel.backends.cupy.batched import CudaPasses
 from gdaccel.backends.cupy.card import Card
 from gdaccel.backends.cupy.gram import gram
 from gdaccel.backends.cupy.layout import LONGEST_PRODUCT, MOST_FUSED_COLUMNS
@@ -16,6 +17,7 @@ from gdaccel.backends.cupy.sparse import CupySparseBackend
 from gdaccel.backends.cupy.sweep import Sweep, can_sweep
 from gdaccel.backends.cupy.transfer import Transfer, float_bytes, float_dtype
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, is_row_major
+from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
 from gdaccel.core.sums import ColumnSums, Gram, S, Slope
 from gdaccel.core.updates import Updates
@@ -108,6 +110,9 @@ class CupyBackend(BlockwiseBackend):
         from cupyx.scipy.linalg import solve_triangular
 
         return solve_triangular(matrix, vector, lower=True, unit_diagonal=True)
+
+    def batched(self, features: int, values: int) -> BatchedPasses:
+        return CudaPasses(self.card, self._transfer, features)
 
     @_on_card
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:

@@ -13,8 +13,10 @@ from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend, can_chain, row_shares
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, row_major
 from gdaccel.backends.jax import compiled, differentiated, narrow
+from gdaccel.backends.jax.batched import JaxPasses
 from gdaccel.backends.jax.settings import for_passes
 from gdaccel.backends.threads import reduce_rows
+from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float, is_on_host, spans
 from gdaccel.core.sums import Gram, S, Slope, merged
 from gdaccel.core.updates import Updates
@@ -103,6 +105,9 @@ class JaxBackend(BlockwiseBackend):
 
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return compiled.solve_unit_lower(matrix, vector)
+
+    def batched(self, features: int, values: int) -> BatchedPasses:
+        return JaxPasses(self.to_device, self.on_cpu, features)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         if self.on_cpu and rows.width <= narrow.WIDEST_GRAM:

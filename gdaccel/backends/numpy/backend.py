@@ -13,6 +13,7 @@ from gdaccel.backends.host import adopt_on_host, row_major
 from gdaccel.backends.numpy.maps import sweep_by_maps
 from gdaccel.backends.numpy.sparse.backend import NumpySparseBackend
 from gdaccel.backends.threads import thread_limit
+from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sums import ColumnSums, Gram, Projection, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates
@@ -68,6 +69,11 @@ class NumpyBackend(BlockwiseBackend):
 
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return lapack.dtrtrs(matrix.T, vector, trans=1, unitdiag=True)[0]
+
+    def batched(self, features: int, values: int) -> BatchedPasses:
+        if self._compiles(values, _COMPILED_DOUBLED_VALUES):
+            return _load("batched").CompiledPasses(features)
+        return super().batched(features, values)
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         if self._compiles(rows.size * rows.width):

@@ -12,6 +12,7 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
+from gdaccel.backends.batched import arithmetic
 from gdaccel.core import doubled, order
 
 # Kernels allocate nothing, so they need no reference counting.
@@ -101,5 +102,6 @@ def _type_of(argument: Any, is_input: bool) -> Any:
 
 @cache
 def _source_digest() -> str:
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(order.__file__), Path(doubled.__file__)]
+    shared = [Path(str(module.__file__)) for module in (order, doubled, arithmetic)]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), *shared]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]

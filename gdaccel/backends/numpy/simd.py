@@ -48,6 +48,13 @@ class Value:
     def __mul__(self, other: "Value | float") -> "Value":
         return self._arithmetic("mul", other)
 
+    def __rtruediv__(self, number: float) -> "Value":
+        return self.like(number)._arithmetic("div", self)
+
+    def __gt__(self, other: "Value | float") -> "Value":
+        """Of floats: a mask for `select`, false for NaN."""
+        return Value(self.builder, self.builder.fcmp_ordered(">", self.ir, self.like(other).ir))
+
     def __or__(self, other: int) -> "Value":
         return self._arithmetic("or_", other)
 
@@ -192,6 +199,17 @@ def loop(stop: Value, step: int = 1) -> Iterator[Value]:
 def when(value: Value, comparison: str, other: Value | int) -> Any:
     """`with when(a, "<", b)` emits its body under a run-time test."""
     return value.builder.if_then(value.builder.icmp_signed(comparison, value.ir, value.like(other).ir))
+
+
+def select(mask: Value, chosen: Value, other: Value | float) -> Value:
+    return Value(mask.builder, mask.builder.select(mask.ir, chosen.ir, chosen.like(other).ir))
+
+
+def joined(scalars: Sequence[Value]) -> Value:
+    builder, vector = scalars[0].builder, ir.Constant(ir.VectorType(scalars[0].ir.type, len(scalars)), None)
+    for lane, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar.ir, _LANE(lane))
+    return Value(builder, vector)
 
 
 def prefetch_address(address: Value) -> None:

@@ -1,0 +1,114 @@
+"""The batched passes on the compiled kernels: gives them work space, and shares them among threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdaccel.backends.batched.portable import triangle
+from gdaccel.backends.numpy import summaries
+from gdaccel.backends.numpy.fused import UNWEIGHTED
+from gdaccel.backends.numpy.panel import new_panel
+from gdaccel.backends.numpy.simd import LANES
+from gdaccel.backends.threads import reduce_rows
+from gdaccel.core.batched import Eliminated, Elimination, Runs, Table, eliminated_size, summary_size
+from gdaccel.core.rows import Array, Integers, Rows, is_native_float
+
+# Updating this many entries repays waking a thread; many more would keep Ctrl-C waiting.
+_THREAD_ENTRIES = 1 << 21
+_MOST_ENTRIES = 1 << 28
+_IN_ORDER = np.empty(0, dtype=np.int32)
+
+
+class CompiledPasses:
+    lanes = 16 * LANES
+    batch_bytes = 1 << 21
+
+    def __init__(self, features: int) -> None:
+        self.features, self._size = features, summary_size(features)
+        rows, columns, self._places = triangle(features)
+        self._pairs = np.array([rows, columns])
+
+    def empty(self, count: int) -> Table:
+        return np.zeros((count, self._size))
+
+    def extend(self, table: Table, slots: Integers, rows: Rows, runs: Runs) -> Table:
+        self._advance(table, slots, rows, runs, self.empty(0))
+        return table
+
+    def trace(self, seeds: Table, slots: Integers, rows: Rows, runs: Runs, steps: int) -> Table:
+        table = np.empty((steps * len(slots), self._size))
+        self._advance(seeds, slots, rows, runs, table)
+        return table
+
+    def merge(self, table: Table, slots: Integers, other: Table, other_slots: Integers) -> Table:
+        space = _vectors(self._size), _vectors(self._size), self._work(), np.empty(LANES, dtype=np.int64)
+        summaries.merge(table, _index(slots), other, _index(other_slots), self._pairs, *space)
+        return table
+
+    def eliminate(self, table: Table, slots: Integers, how: Elimination) -> Eliminated:
+        out = new_panel(eliminated_size(self.features), len(slots) + LANES)
+        space = _vectors(self._size), _vectors(self.features + 2), self._work(), np.empty(LANES, np.int64)
+        settings = how.floors, float(how.l2), int(how.centred)
+        summaries.eliminate(table, _index(slots), *settings, out, self._pairs, self._places, *space)
+        return Eliminated.split(out[:, : len(slots)], self.features)
+
+    def each(self, work: Callable[[int], None], count: int) -> None:
+        _in_parallel(lambda span: [work(number) for number in range(span.start, span.stop)], count, 1, 1, 1)
+
+    def _advance(self, table: Table, slots: Integers, rows: Rows, runs: Runs, trace: Table) -> None:
+        X, Y, w = rows.take(runs.span).map(
+            lambda array: array if is_native_float(array) else array.astype(float)
+        )
+        order = _IN_ORDER if runs.order is None else np.ascontiguousarray(runs.order, np.int32)
+        plan = order, runs.step, _index(runs.starts), _index(runs.counts), _index(slots)
+
+        def work(span: slice) -> None:
+            # Runs of like lengths share a vector, since all wait for the longest.
+            sequence = span.start + np.argsort(runs.counts[span].astype(np.uint16), kind="stable")
+            steps = summaries.PACKED_STEPS
+            panel = _vectors(steps * rows.width).reshape(steps, rows.width, LANES)
+            space = (
+                _vectors(self._size),
+                self._work(),
+                panel,
+                _vectors(steps),
+                np.empty((steps + 2, LANES), int),
+            )
+            summaries.extend(
+                X, Y, UNWEIGHTED if w is None else w, *plan, sequence, table, trace, self._pairs, *space
+            )
+
+        effort = self._pairs.shape[1] * (1 + int(runs.counts.sum()) // len(slots))
+        _in_parallel(
+            work,
+            len(slots),
+            max(LANES, _THREAD_ENTRIES // effort),
+            max(LANES, _MOST_ENTRIES // effort),
+            LANES,
+        )
+
+    def _work(self) -> Array:
+        """Two doubled vectors for each column."""
+        return _vectors(4 * (self.features + 2))
+
+
+class _Done:
+    def merge(self, other: "_Done") -> "_Done":
+        return self
+
+
+def _in_parallel(work: Callable[[slice], Any], count: int, least: int, most: int, unit: int) -> None:
+    def run(span: slice) -> _Done:
+        work(span)
+        return _Done()
+
+    reduce_rows(run, count, least=least, most=most, unit=unit)
+
+
+def _vectors(count: int) -> Array:
+    return new_panel(1, count * LANES)[0, : count * LANES].reshape(count, LANES)
+
+
+def _index(numbers: Integers) -> Integers:
+    return np.ascontiguousarray(numbers, np.int64)
