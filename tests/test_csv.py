@@ -32,11 +32,12 @@ THETA = oracles.exact_theta(
 
 @pytest.fixture(params=["as a small file", "as a large file"])
 def scan(request, tmp_path, monkeypatch):
-    """Python reads small files, and DuckDB large ones."""
-    if request.param == "as a large file":
-        monkeypatch.setattr("gdaccel.sources.tables.delimited._PYTHON_BYTES", -np.inf)
+    """A large file is parsed in chunks, on several threads."""
 
     def open_text(text, target="price", **options):
+        if request.param == "as a large file":
+            size = max(41, len(text) // 5)
+            monkeypatch.setattr("gdaccel.sources.tables.formats.csv_table._MOST_CHUNK_BYTES", size)
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         return gd.scan(tmp_path / "t.csv", target, **options)
 
@@ -132,7 +133,6 @@ REFUSED = {
     "dates": (with_column("sold", ["2024-01-05", "2024-01-06"]), "dates.*--exclude sold"),
     "written dates": (with_column("sold", ["5 Jan 2024", "6 Jan 2024"]), "dates.*--exclude sold"),
     "amounts": (with_column("fee", ["$5", "$7"]), "numbers with a unit, such as '\\$5'"),
-    "one level": (with_column("note", ["ok"]), "'note' is 'ok' in every row"),
     "no values": (with_column("note", [""]), "'note' has no values"),
     "clashing names": (with_column("district=Süd", ["1", "2"]), "both named 'district=Süd'"),
     "unknown column": (CLEAN.replace("price", "prices"), "no column 'price'. Did you mean 'prices'"),
@@ -162,17 +162,6 @@ def test_a_stated_mark_settles_the_doubt(scan, decimal, slope):
 @pytest.mark.parametrize("spelling", ["-nan", "nan(ind)"])
 def test_a_nan_as_c_prints_it_is_missing(scan, spelling):
     assert scan(f"{CLEAN}{spelling},1,Nord,1\n").rows_dropped == 1
-
-
-@pytest.mark.parametrize("offset", range(-3, 1))
-@pytest.mark.parametrize("false", ["5_4", "+-5"])
-def test_a_false_number_is_found_across_the_chunks_of_the_search(scan, monkeypatch, false, offset):
-    text = CLEAN.replace("54.0", false)
-    monkeypatch.setattr(
-        "gdaccel.sources.tables.text._CHUNK_BYTES", text.encode().index(false.encode()) - offset
-    )
-    with pytest.raises(ValueError, match="which is not a number"):
-        gd.solve(scan(text))
 
 
 def test_a_row_of_missing_values_keeps_its_place_and_a_blank_one_does_not(scan):
@@ -220,7 +209,7 @@ def test_a_scan_with_no_target_finds_its_header_by_the_models_columns(scan):
 
 
 def test_a_column_that_starts_with_no_values_is_judged_by_its_first(scan):
-    data = scan("x,k,price\n" + ",,1\n" * 1000 + "1,a,1\n2,a,2\n1,b,4\n2,b,5\n")
+    data = scan("x,k,price\n" + ",,1\n" * 1000 + "1,a,1\n2,a,2\n1,b,4\n2,b,5\n", features=["x", "k"])
     np.testing.assert_allclose(gd.solve(data).theta, [0, 1, 3], atol=1e-12)
 
 

@@ -89,7 +89,7 @@ def test_the_table_goes_to_standard_output_and_notes_to_standard_error(run):
     rows = [line.split()[:2] for line in out.splitlines()[1:4]]
     assert rows == [["intercept", "1"], ["area", "2"], ["kind=b", "10"]]
     assert "std. error" in out
-    assert err == "Dropped 1 of 9 rows for missing values.\n"
+    assert err == "Dropped 1 of 9 rows for missing values in area (1).\n"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gdaccel as gd
-from gdaccel.sources.tables.hazards import find_hazards
 
 
 def test_text_that_spells_a_known_number_differently_is_a_new_level(tmp_path):
@@ -32,22 +31,6 @@ def test_a_model_reads_the_labels_of_its_own_file(tmp_path, labels):
     path.write_text("\n".join(["dose;x;y", *rows]), "utf-8")
     gd.solve(gd.scan(path, "y", categorical="dose")).save(tmp_path / "model.json")
     assert_allclose(gd.load(tmp_path / "model.json").predict(gd.scan(path)), y)
-
-
-@pytest.mark.parametrize(
-    ("cells", "is_open"),
-    [
-        (['5" disk'], False),
-        (['5" disk', '"a5"'], False),
-        (['5" disk', '"open'], True),
-        (['"5" x', '"open'], True),
-    ],
-)
-def test_an_inch_mark_is_not_an_open_quote(tmp_path, cells, is_open):
-    path = tmp_path / "parts.csv"
-    path.write_text("\n".join(["y,note", *(f"1,{cell}" for cell in [*cells, "plain"])]))
-    (table,) = gd.scan(path, "y").tables
-    assert find_hazards(path, "parts", table._layout).open_quote == is_open
 
 
 @pytest.mark.parametrize("kind", [object, "Sparse[float]", "Int128"])

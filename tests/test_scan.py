@@ -9,17 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import gdaccel as gd
+from gdaccel.sources.tables import complete_rows, source
+from gdaccel.sources.tables.formats import csv_table
 from tests import oracles
 
-pl = pytest.importorskip("polars")
-engine = pytest.importorskip("gdaccel.sources.tables.engine")  # needs DuckDB
-source = pytest.importorskip("gdaccel.sources.tables.source")
-tally = pytest.importorskip("gdaccel.sources.tables.tally")
 LIBRARIES = [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas]
 
 
@@ -27,7 +26,7 @@ LIBRARIES = [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas]
 def streamed(monkeypatch):
     """Small files take the path of large ones."""
     monkeypatch.setattr(source, "KEPT_BYTES", 0)
-    monkeypatch.setattr(tally, "DECODED_BYTES", 0)
+    monkeypatch.setattr(complete_rows, "CACHED_BYTES", 0)
     monkeypatch.setattr(source, "block_rows", lambda width: 512)
 
 
@@ -289,16 +288,16 @@ def test_texts_that_are_equal_as_numbers_stay_apart():
 
 
 def test_csv_is_parsed_once_if_it_fits_and_a_change_is_still_noticed(frame, tmp_path, monkeypatch):
-    queries, read_csv = [], engine.read_csv
-    monkeypatch.setattr(engine, "read_csv", lambda *query: queries.append(query) or read_csv(*query))
+    chunks, parse = [], csv_table.parse
+    monkeypatch.setattr(csv_table, "parse", lambda *chunk: chunks.append(chunk) or parse(*chunk))
     data = gd.scan(path := write(frame, tmp_path / "t.csv"), "y")
     fit = gd.solve(data)
     errors = fit.summary(data, cov="HC3").std_error
-    assert (data.rows, len(queries)) == (3000, 1)
-    monkeypatch.setattr(tally, "DECODED_BYTES", 1000)
+    assert (data.rows, len(chunks)) == (3000, 1)
+    monkeypatch.setattr(complete_rows, "CACHED_BYTES", 1000)
     again = gd.scan(path, "y")
     np.testing.assert_array_equal(gd.solve(again).summary(again, cov="HC3").std_error, errors)
-    assert len(queries) > 2
+    assert len(chunks) > 2
     write(frame[1:], path)
     with pytest.raises(ValueError, match="changed since it was scanned"):
         gd.solve(data)
@@ -336,11 +335,12 @@ def test_mistakes_are_named(frame, tmp_path):
     path = write(frame, tmp_path / "t.parquet")
     other = write(frame.drop(columns="b"), tmp_path / "other.csv")
     dated = write(frame.assign(day=pd.Timestamp(0), w=-frame.w), tmp_path / "dated.parquet")
+    (tmp_path / "empty").mkdir()
     (tmp_path / "cut.parquet").write_bytes(path.read_bytes()[:-50])
     (tmp_path / "holed.parquet").write_bytes(b"PAR1" + bytes(200) + path.read_bytes()[204:])
     for files, options, message in [
         (tmp_path / "*.tsv", {}, "no file matches"),
-        (tmp_path, {}, "is a folder"),
+        (tmp_path / "empty", {}, "holds no Parquet or CSV file"),
         ([], {}, "no files"),
         ([path, other], {}, "other.csv has no column 'b'"),
         ([other, path], {}, "has a column 'b' that .*other.csv lacks"),
@@ -375,23 +375,15 @@ def test_nothing_is_left_behind(streamed, frame, tmp_path, monkeypatch):
     assert not os.listdir(scratch)
 
 
-def test_the_engine_neither_loads_extensions_nor_spills():
-    names = ["autoinstall_known_extensions", "autoload_known_extensions", "temp_directory"]
-    with engine.connected() as connection:
-        settings = dict(connection.sql("SELECT name, value FROM duckdb_settings()").fetchall())
-    assert [settings[name] for name in names] == ["false", "false", ""]
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_readers_load_late_and_survive_a_fork(frame, tmp_path, ending):
     path = write(pd.concat([frame] * 10), tmp_path / f"t.{ending}")
     script = f"""
 import os, sys, gdaccel as gd
-assert not {{"duckdb", "pyarrow"}} & set(sys.modules)
+assert "pyarrow" not in sys.modules
 fit = lambda: gd.solve(gd.scan({str(path)!r}, "y")).theta
 theta = fit()
-assert ("duckdb" in sys.modules) == {ending == "csv"}
 if not os.fork():
     sys.exit(int((fit() != theta).any()))
 assert os.wait()[1] == 0 and (fit() == theta).all()

@@ -1,25 +1,33 @@
 """`gdaccel fit`"""
 
 import json
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import gdaccel as gd
 from gdaccel.api.solve import SOLVERS
 from gdaccel.backends.numpy.backend import NumpyBackend
+from gdaccel.cli.fit_report import json_report
 from gdaccel.cli.output import note
-from gdaccel.cli.paths import Decimal, Files, check_figure_path, check_outputs, save_figure
+from gdaccel.cli.paths import (
+    Decimal,
+    Files,
+    Missing,
+    NoHeader,
+    Separator,
+    TextEncoding,
+    check_figure_path,
+    check_outputs,
+    read_options,
+    save_figure,
+)
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice
-from gdaccel.sources.tables.paths import find_files
-from gdaccel.sources.tables.scan import Scan, open_tables
-
-if TYPE_CHECKING:
-    from gdaccel.results.summary import Summary
+from gdaccel.sources.tables.files import find_files
+from gdaccel.sources.tables.scan import Scan
 
 _LIST = "Repeat the option, or separate names with commas or spaces."
 # Up to these sizes, compiled kernels save less time than one process takes to load them.
@@ -28,7 +36,7 @@ _SMALL_BYTES, _SMALL_VALUES = 1 << 25, 1 << 22
 
 def fit(
     files: Files,
-    target: Annotated[str, typer.Option(help="The column to predict.")],
+    target: Annotated[list[str], typer.Option(help="The column to predict, or several.")],
     features: Annotated[
         list[str] | None, typer.Option(help=f"By default, all the other columns. {_LIST}")
     ] = None,
@@ -51,6 +59,10 @@ def fit(
         ),
     ] = None,
     decimal: Decimal = None,
+    separator: Separator = None,
+    no_header: NoHeader = False,
+    encoding: TextEncoding = "utf-8",
+    missing: Missing = None,
     output: Annotated[Path | None, typer.Option(help="Save the model here.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a figure of the fit here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -63,19 +75,17 @@ def fit(
         from gdaccel.results.plots import plot_fits
 
         check_figure_path(plot)
+    reading = read_options(decimal, separator, no_header, encoding, missing)
+    targets = _split(target, paths, [], reading)
     listed, excluded, declared = (
-        _split(each or [], paths[0], target) for each in (features, exclude, categorical)
+        _split(each or [], paths, targets, reading) for each in (features, exclude, categorical)
     )
-    options: dict[str, Any] = {
-        "features": listed or None,
-        "categorical": declared,
-        "weights": weights,
-        "decimal": decimal,
-    }
-    data = gd.scan(paths, target, exclude=excluded, **options)
+    outcome = targets[0] if len(targets) == 1 else targets
+    options = {"features": listed or None, "categorical": declared, "weights": weights, **reading}
+    data = gd.scan(paths, outcome, exclude=excluded, **options)
     set_aside = groups is not None and not listed and _is_feature_by_default(data, groups, declared)
     if groups is not None and set_aside:
-        data = gd.scan(paths, target, exclude=[*excluded, groups], **options)
+        data = gd.scan(paths, outcome, exclude=[*excluded, groups], **options)
     runner = _runner(backend, solver, paths, data)
     model = gd.solve(data, solver=solver, backend=runner, l2=l2)
     if solver == "normal" and cov == "classical":
@@ -86,13 +96,14 @@ def fit(
         model.save(output)
     if plot is not None:
         save_figure(plot_fits({solver: model}), plot)
-    print(json.dumps(_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
+    print(json.dumps(json_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
     if set_aside:
         note(
             f"{groups!r} labels the clusters, and is not a feature. Name it in --features to use it as both."
         )
     if dropped := data.rows_dropped:
-        note(f"Dropped {dropped:,} of {data.rows + dropped:,} rows for missing values.")
+        lacking = ", ".join(f"{name} ({count:,})" for name, count in data.dropped_by.items())
+        note(f"Dropped {dropped:,} of {data.rows + dropped:,} rows for missing values in {lacking}.")
     for path in filter(None, [output, plot]):
         note(f"Saved {path}")
 
@@ -109,9 +120,9 @@ def _covariance(cov: str | None, groups: str | None) -> str:
 
 
 def _is_feature_by_default(data: Scan, name: str, declared: list[str]) -> bool:
-    table = data.tables[0]
-    column = table.names[table.position(name)]
-    return column in data.features and table.position(name) not in map(table.position, declared)
+    if (column := data.find_column(name)) is None:
+        data.group_codes(name)  # fails at once, with the nearest name
+    return column in data.features and column not in map(data.find_column, declared)
 
 
 def _runner(backend: str, solver: str, paths: list[Path], data: Scan) -> str | Backend:
@@ -125,49 +136,14 @@ def _runner(backend: str, solver: str, paths: list[Path], data: Scan) -> str | B
     return backend
 
 
-def _split(values: list[str], path: Path, target: str) -> list[str]:
-    """At commas, except where the whole is a column's name."""
+def _split(values: list[str], paths: list[Path], known: list[str], reading: dict[str, Any]) -> list[str]:
+    """At commas, except where the whole is a column's name. The `known` columns help to find the header."""
     if not any("," in value for value in values):
         return list(values)
-    (table,) = open_tables(path, [target], None)
+    data = gd.scan(paths[0], features=known, **reading)
     return [
         name
         for value in values
-        for name in (value.split(",") if table.lookup(value) is None else [value])
+        for name in (value.split(",") if data.find_column(value) is None else [value])
         if name.strip()
     ]
-
-
-def _report(model: gd.Solution, summary: "Summary", data: Scan) -> dict[str, Any]:
-    def number(value: Any) -> float | None:
-        return float(value) if math.isfinite(value) else None
-
-    def figures(values: Any) -> Any:
-        return number(values) if values.ndim == 0 else list(map(number, values))
-
-    def by_name(values: Any) -> dict[str, Any]:
-        return dict(zip(model.feature_names or (), map(figures, values[1:]), strict=True))
-
-    tests = {"std_error": summary.std_error, "t": summary.t, "p": summary.p, "conf_int": summary.conf_int()}
-    return {
-        "target": data.target,
-        "intercept": model.intercept,
-        "coef": by_name(model.theta),
-        "rows": data.rows,
-        "rows_dropped": data.rows_dropped,
-        "cov": summary.cov,
-        "clusters": summary.clusters,
-        **{f"intercept_{name}": figures(values[0]) for name, values in tests.items()},
-        **{name: by_name(values) for name, values in tests.items()},
-        **{
-            name: number(getattr(summary, name))
-            for name in ("r_squared", "adj_r_squared", "residual_std", "f", "f_p")
-        },
-        "df_residual": int(summary.df_residual) if math.isfinite(summary.df_residual) else None,
-        "loss": number(model.loss),
-        "rank": model.rank,
-        "converged": model.converged,
-        "epochs": model.epochs,
-        "backend": model.backend,
-        "notes": summary.notes,
-    }

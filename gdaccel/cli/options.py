@@ -1,10 +1,12 @@
-"""Options that take several values."""
+"""Options that take several values, and options that must not be repeated."""
 
 import glob
 import os
 from typing import Any
 
 from typer.core import TyperCommand
+
+from gdaccel.sources.tables.files import files_under
 
 
 class ListOptionsCommand(TyperCommand):
@@ -22,8 +24,19 @@ class ListOptionsCommand(TyperCommand):
             else:
                 spread.append(option)
             spread.append(argument)
+        given = self.make_parser(ctx).parse_args(list(spread))[2]
+        for parameter in given:
+            if (
+                not (parameter.multiple or getattr(parameter, "is_flag", False))
+                and given.count(parameter) > 1
+            ):
+                ctx.fail(f"{parameter.opts[0]} takes one value, but was given more than once.")
         return super().parse_args(ctx, spread)
 
 
 def _names_files(argument: str) -> bool:
-    return any(map(os.path.isfile, [argument, *glob.glob(argument, recursive=True)]))
+    if os.path.isdir(argument):
+        return any(files_under(argument))
+    # Markers of missing values, such as *** and ?, would match any file.
+    matches = glob.glob(argument, recursive=True) if argument.strip("*?") else []
+    return any(map(os.path.isfile, [argument, *matches]))

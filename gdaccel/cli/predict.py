@@ -12,13 +12,21 @@ import typer
 
 import gdaccel as gd
 from gdaccel.cli.output import note
-from gdaccel.cli.paths import Decimal, Files, check_outputs
+from gdaccel.cli.paths import (
+    Decimal,
+    Files,
+    Missing,
+    NoHeader,
+    Separator,
+    TextEncoding,
+    check_outputs,
+    read_options,
+)
 from gdaccel.core.rows import Floats
 from gdaccel.results.encoded import model_encoding
-from gdaccel.results.prediction import predict_tables
+from gdaccel.results.prediction import predict_scan
 from gdaccel.results.writing import whole_file
-from gdaccel.sources.tables.paths import find_files
-from gdaccel.sources.tables.scan import open_tables
+from gdaccel.sources.tables.files import find_files
 
 _OTHER_FORMATS = (".gz", ".zst", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".json")
 
@@ -31,6 +39,10 @@ def predict(
         typer.Option(help="Write here, not to standard output: CSV, or Parquet if named *.parquet."),
     ] = None,
     decimal: Decimal = None,
+    separator: Separator = None,
+    no_header: NoHeader = False,
+    encoding: TextEncoding = "utf-8",
+    missing: Missing = None,
 ) -> None:
     """Print one prediction for each row of the files, in order; empty where a feature is missing."""
     fit, paths = gd.load(model), find_files(files)
@@ -40,14 +52,15 @@ def predict(
         raise ValueError(f"predictions are written as plain CSV or as Parquet, not as {suffix}")
     if fit.feature_names is None:
         raise ValueError(f"{model} was fitted to an array, so it has no column names to find in a file")
-    encoding, theta = model_encoding(fit.feature_names, fit._encoding), fit._full_theta
-    tables = open_tables(paths, [term.column for term in encoding], decimal)
+    terms, theta = model_encoding(fit.feature_names, fit._encoding), fit._full_theta
+    reading = read_options(decimal, separator, no_header, encoding, missing)
+    data = gd.scan(paths, features=[term.column for term in terms], **reading).encoded_as(terms)
     names = ["prediction"] if fit.theta.ndim == 1 else [f"prediction_{j}" for j in range(theta.shape[1])]
     rows = empty = 0
 
     def counted() -> Iterator[Floats]:
         nonlocal rows, empty
-        for block in predict_tables(tables, encoding, theta):
+        for block in predict_scan(data, theta):
             rows, empty = rows + len(block), empty + int(np.isnan(block[:, 0]).sum())
             yield block
 

@@ -10,10 +10,6 @@ from functools import cached_property
 from typing import TypeAlias
 
 MISSING, UNSEEN = -1, -2
-# Matched exactly, so that sodium (Na) stays a level.
-MISSING_SPELLINGS = frozenset(
-    {"", "?", "NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
-)
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0", re.ASCII)
 _LONGEST_QUOTE = 60
@@ -26,9 +22,8 @@ class Term:
 
     column: str
     levels: tuple[str, ...] | None = None
-    numbered: bool = (
-        False  # whether labels that look like numbers were numbers, and not text such as a version
-    )
+    # Whether labels that look like numbers were numbers, and not text such as a version.
+    numbered: bool = False
 
     @classmethod
     def of(cls, column: str, levels: Collection[str], numbered: bool) -> "Term":
@@ -41,17 +36,19 @@ class Term:
     def features(self) -> list[str]:
         if self.levels is None:
             return [self.column]
-        return [f"{self.column}={level}" for level in self.levels[1:]]
+        return [f"{self.column}={level}" for level in self.levels[self.first_indicated :]]
+
+    @property
+    def first_indicated(self) -> int:
+        """The code of the first level with an indicator. A lone level has one, which is a constant."""
+        return int(len(self.levels or ()) > 1)
 
     def code(self, text: str) -> int:
-        """The number of this text's level, MISSING or UNSEEN."""
+        """The number of this text's level, or UNSEEN."""
         text = tidy(text)
         if text in self._codes:
             return self._codes[text]
-        if text in MISSING_SPELLINGS:
-            return MISSING
-        # pandas writes whole numbers this way once one of them is missing.
-        if _WHOLE_FLOAT.fullmatch(text) and text[:-2] in self._codes:
+        if is_whole_float(text) and text[:-2] in self._codes:
             return self._codes[text[:-2]]
         return self._number_codes.get(value_of(text), self._truth_codes.get(text.lower(), UNSEEN))
 
@@ -92,6 +89,11 @@ def feature_names(encoding: Encoding) -> tuple[str, ...]:
 def value_of(text: str) -> Decimal | None:
     """Exact, since long codes differ in digits that a float does not have."""
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
+
+
+def is_whole_float(text: str) -> bool:
+    """As in 3.0, which is how pandas writes whole numbers once one of them is missing."""
+    return bool(_WHOLE_FLOAT.fullmatch(text))
 
 
 def number_name(text: str) -> str:

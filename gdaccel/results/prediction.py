@@ -1,16 +1,15 @@
 """Applies a fitted θ to new rows."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gdaccel.backends import backend_for
 from gdaccel.backends.numpy.backend import NumpyBackend
-from gdaccel.core.encoding import Encoding
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.results.layout import Layout
@@ -22,16 +21,13 @@ from gdaccel.sources.inputs import read_argument
 from gdaccel.sources.memory import MemorySource, as_features
 from gdaccel.sources.tables.scan import Scan
 
-if TYPE_CHECKING:
-    from gdaccel.sources.tables.table import Table
-
 
 def predict(X: Any, theta: Floats, names: tuple[str, ...] | None, layout: Layout) -> Any:
     if is_dask(X) or is_sharded(X):
         on_part = partial(predict, theta=theta, names=names, layout=layout)
         return map_rows(on_part, matched_by_name(X, names), () if layout.flat_target else theta.shape[1:])
     if isinstance(X, Scan):
-        blocks = [np.empty((0, theta.shape[1])), *predict_tables(X.tables, X.encoding, theta)]
+        blocks = [np.empty((0, theta.shape[1])), *predict_scan(X, theta)]
         return np.concatenate(blocks)[:, 0] if layout.flat_target else np.concatenate(blocks)
     values = read_argument(matched_by_name(X, names), "X").values
     backend = backend_for(values)
@@ -42,13 +38,11 @@ def predict(X: Any, theta: Floats, names: tuple[str, ...] | None, layout: Layout
     return _in_library_of(X, result[:, 0] if layout.flat_target else result)
 
 
-def predict_tables(tables: "Sequence[Table]", encoding: Encoding, theta: Floats) -> Iterator[Floats]:
+def predict_scan(scan: Scan, theta: Floats) -> Iterator[Floats]:
     """Blocks of (rows, k), for every row of some files; NaN where a feature is missing."""
-    from gdaccel.sources.tables.predicting import feature_blocks
-
     # Reading takes far longer than predicting, so loading Numba would never be repaid.
     backend = NumpyBackend(compiled=False)
-    for X in feature_blocks(tables, encoding):
+    for X in scan.feature_blocks():
         require_features(X.shape[1], theta)
         with np.errstate(all="ignore"):
             result = backend.predict(X, theta)

@@ -14,7 +14,7 @@ from gdaccel.results.record import DamagedError, Record
 from gdaccel.results.sketch import Sketch
 from gdaccel.results.solution import Solution
 from gdaccel.results.writing import whole_file
-from gdaccel.sources.tables.paths import PathLike
+from gdaccel.sources.tables.files import PathLike
 
 FORMAT, VERSION = "gdaccel-model", 1
 _PEEKED_BYTES = 1 << 12

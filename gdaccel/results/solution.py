@@ -13,7 +13,7 @@ from gdaccel.results.encoded import encoded
 from gdaccel.results.layout import Layout
 from gdaccel.results.prediction import matched_by_name, predict, r_squared
 from gdaccel.results.sketch import Sketch
-from gdaccel.sources.tables.paths import PathLike
+from gdaccel.sources.tables.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from gdaccel.sources.tables.paths import PathLike
+from gdaccel.sources.tables.files import PathLike
 
 
 @contextmanager

@@ -1,33 +1,47 @@
-"""A column of labels, for clustered standard errors."""
+"""A column of labels that puts the rows of a fit into clusters or groups."""
 
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gdaccel.core.encoding import MISSING
-from gdaccel.core.rows import Integers
-from gdaccel.sources.tables.levels import Labels
-from gdaccel.sources.tables.reading import Field, read_batches
-from gdaccel.sources.tables.tally import no_rows_error
-
-if TYPE_CHECKING:
-    from gdaccel.sources.tables.scan import Scan
+from gdaccel.core.encoding import MISSING, Term, value_of
+from gdaccel.core.rows import Integers, spans
+from gdaccel.sources.tables.batches import Field, Labels, read_batches
+from gdaccel.sources.tables.complete_rows import CompleteRows
+from gdaccel.sources.tables.levels import is_stored_as_text, level_names
 
 
-def group_codes(scan: "Scan", column: str) -> tuple[Integers, list[Any]]:
-    """Mapped from a nameless temporary file, since even one number a row may not fit in memory."""
-    labels = Labels()
-    fields = [*map(Field.of, scan.encoding), *scan.outcome_fields(), Field(column, labels, is_label=True)]
+def group_codes(rows: CompleteRows, column: str) -> tuple[Integers, list[Any]]:
+    """The codes are mapped from a nameless temporary file, since even they may not fit in memory."""
+    labels = Labels(numbered=not is_stored_as_text(rows.tables, column))
+    used = np.zeros(0, bool)
     with tempfile.TemporaryFile() as file:
-        for batch in read_batches(scan.tables, fields):
+        for batch in read_batches(rows.tables, [*rows.fields, Field(column, labels, "groups")]):
             codes = batch.columns[-1] if batch.complete is None else batch.columns[-1][batch.complete]
             if (codes == MISSING).any():
-                raise ValueError(
-                    f"the groups column {column!r} has a missing value in a row that the fit uses"
+                markers = sorted(labels.markers - {""})
+                offer = (
+                    f"; if {markers[0]!r} is a label, pass --missing '' (in Python, missing=[])"
+                    if markers
+                    else ""
                 )
+                raise ValueError(
+                    f"the groups column {column!r} has a missing value in a row that the fit uses{offer}"
+                )
+            used = np.pad(used, (0, len(labels.codes) - len(used)))
+            used[codes] = True
             file.write(codes.astype(np.int64).data)
         if not file.tell():
-            raise no_rows_error(scan.tables)
+            rows.counted()  # says why there are no rows
         file.flush()
-        return np.asarray(np.memmap(file, np.int64, "r")), list(labels.codes)
+        all_codes = np.asarray(np.memmap(file, np.int64, "r+"))
+    names = level_names([text for text, code in labels.codes.items() if used[code]], labels.numbered)
+    levels = Term.of(column, set(names), labels.numbered).levels or ()
+    ranks, final = {level: rank for rank, level in enumerate(levels)}, np.zeros(len(used), np.int64)
+    final[used] = [ranks[name] for name in names]
+    for span in spans(0, len(all_codes), 1 << 20):
+        all_codes[span] = final[all_codes[span]]
+    if not labels.numbered or None in map(value_of, levels):
+        return all_codes, list(levels)
+    return all_codes, [float(level) if "." in level else int(level) for level in levels]

@@ -5,26 +5,25 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gdaccel.core.encoding import MISSING, Encoding, feature_names
-from gdaccel.sources.frames import wrap
-from gdaccel.sources.tables.frame import FrameTable
-from gdaccel.sources.tables.reading import Field, read_batches
+from gdaccel.core.encoding import Encoding, feature_names
+from gdaccel.sources.tables.blocks import feature_blocks
+from gdaccel.sources.tables.formats.frame import open_frame
+from gdaccel.sources.tables.formats.table import ReadOptions
 
 
 def with_indicators(data: Any, encoding: Encoding) -> Any:
     """The frame in its own library, with a column for each feature; NaN where a label is missing."""
-    frame = wrap(data, "X")
-    if not isinstance(frame, nw.DataFrame):
+    if (table := open_frame(data, "X", ReadOptions())) is None:
         return data
+    frame, names = table.frame, table.frame.columns
     plain = {name for name, dtype in frame.schema.items() if dtype.is_numeric() or dtype == nw.Boolean}
-    if not any(term.levels for term in encoding) and set(feature_names(encoding)) <= plain:
-        return data
-    table, names = FrameTable(frame, "X"), frame.columns
-    columns, coded = [], []
+    columns, encoded = [], []
     for term in encoding:
         position = table.lookup(term.column)
-        if position is not None and (term.levels or names[position] not in plain):
-            coded.append(term)
+        if table.element(term.column) or (
+            position is not None and (term.levels or names[position] not in plain)
+        ):
+            encoded.append(term)
             continue
         # The frame may hold a term's indicators already.
         for feature in term.features:
@@ -32,10 +31,10 @@ def with_indicators(data: Any, encoding: Encoding) -> Any:
                 raise ValueError(f"X lacks the column {term.column!r}, which the model was fitted with")
             if names[position] != feature:
                 columns.append(frame.get_column(names[position]).alias(feature))
-    batches = list(read_batches([table], list(map(Field.of, coded)))) if coded else []
-    for at, term in enumerate(coded):
-        codes = np.concatenate([np.empty(0, np.int32), *(batch.columns[at] for batch in batches)])
-        for code, name in enumerate(term.features, start=1):
-            values = np.where(codes == MISSING, np.float32("nan"), codes == code) if term.levels else codes
-            columns.append(nw.new_series(name, values, backend=frame.implementation))
-    return frame.with_columns(*columns).to_native()
+    if features := feature_names(tuple(encoded)):
+        values, start = np.empty((len(features), len(frame))), 0
+        for block in feature_blocks([table], tuple(encoded)):
+            values[:, start : (start := start + len(block))] = block.T
+        made = zip(features, values, strict=True)
+        columns += [nw.new_series(name, column, backend=frame.implementation) for name, column in made]
+    return frame.with_columns(*columns).to_native() if columns else data

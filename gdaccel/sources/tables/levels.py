@@ -1,185 +1,191 @@
 """Tells columns of numbers from columns of text, and finds the levels of those that become indicators."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gdaccel.core.encoding import (
     MISSING,
-    MISSING_SPELLINGS,
     Encoding,
     Term,
+    feature_names,
+    is_whole_float,
     number_name,
     quote,
-    tidy,
     value_of,
 )
-from gdaccel.sources.tables.choosing import Choice, unusable_error
-from gdaccel.sources.tables.reading import Field, read_batches
-from gdaccel.sources.tables.spelling import are_plain_numbers, is_number, unquoted
-from gdaccel.sources.tables.table import Table
-from gdaccel.sources.tables.tally import Tally, no_rows_error
-from gdaccel.sources.tables.unusable import disguise, levels_fault
+from gdaccel.sources.tables.batches import CellError, Field, Labels, read_batches
+from gdaccel.sources.tables.complete_rows import CompleteRows, Pass
+from gdaccel.sources.tables.formats.numbers import are_plain_numbers, is_number, unquoted
+from gdaccel.sources.tables.formats.table import EMPTY, LISTS, NUMBERS, TEXT, UNTYPED, Table
+from gdaccel.sources.tables.level_checks import levels_fault, marker_fault, not_labels_fault
+from gdaccel.sources.tables.selection import Selection, unusable_error
 
 MOST_LEVELS = 2000
 # Once one column is refused, the search for others must not take as long as a large fit.
 _ROWS_AFTER_A_FAULT = 1 << 20
 
 
-class Labels:
-    """Numbers a column's texts in the order in which they are met."""
-
-    def __init__(self) -> None:
-        self.codes: dict[str, int] = {}
-
-    def __call__(self, text: str) -> int:
-        return self.codes.setdefault(tidy(text), len(self.codes))
-
-
-class _Census(Labels):
+class _LevelCounts(Labels):
     """Also counts each text in the complete rows."""
 
-    def __init__(self, declared: bool, by_value: bool) -> None:
-        super().__init__()
-        self.declared, self.by_value = declared, by_value
-        self.counts, self.missing = np.zeros(MOST_LEVELS, np.int64), 0
+    def __init__(self, declared: bool, numbered: bool) -> None:
+        super().__init__(numbered)
+        self.declared, self.counts, self.missing = declared, np.zeros(MOST_LEVELS, np.int64), 0
 
-    def levels(self) -> dict[str, int]:
-        """The rows of each level. With `by_value`, the spellings of one number are one level."""
+    def levels(self) -> Counter[str]:
+        """The rows of each level."""
         used = {text: int(count) for text, count in zip(self.codes, self.counts, strict=False) if count}
-        if not self.by_value or None in map(value_of, used):
-            return used
-        merged: Counter[str] = Counter()
-        for text, count in used.items():
-            merged[number_name(text)] += count
-        return merged
+        levels: Counter[str] = Counter()
+        for name, count in zip(level_names(list(used), self.numbered), used.values(), strict=True):
+            levels[name] += count
+        return levels
 
     def overflow(self) -> str:
-        fault = None if self.declared else disguise(dict.fromkeys(self.codes, 1))
-        return (
-            fault
-            or f"has more than {MOST_LEVELS:,} different values, such as {quote(next(iter(self.codes)))}"
-        )
+        fault = None if self.declared else not_labels_fault(dict.fromkeys(self.codes, 1))
+        example = quote(next(iter(self.codes)))
+        return fault or f"has more than {MOST_LEVELS:,} different values, such as {example}"
 
 
 def find_encoding(
-    tables: Sequence[Table], choice: Choice, outcomes: Sequence[Field], excluded: Sequence[str]
-) -> tuple[Encoding, Tally | None]:
+    tables: Sequence[Table], selection: Selection, outcomes: Sequence[Field]
+) -> tuple[Encoding, CompleteRows]:
     """Reads every row only if some feature has levels. Those come from the rows that a fit will use."""
-    first_cells = lru_cache(maxsize=4)(lambda table: table.first_cells())
-    faults, coded = dict(choice.faults), set(choice.categorical)
-    for name in choice.features:
-        try:
-            if name not in coded and _holds_text(tables, name, first_cells):
-                coded.add(name)
-        except _UnusableError as fault:
+    faults, numbers = dict(selection.faults), {}
+    for name in selection.features:
+        kind = TEXT if name in selection.categorical else _kind(tables, name)
+        if kind in (NUMBERS, LISTS):
+            numbers[name] = number_columns(tables, name)
+        elif kind != TEXT:
+            fault = "has no values" if kind == EMPTY else f"holds {kind}, not numbers or text"
             faults[name] = f"column {name!r} {fault}"
+    counts, bad_cell = None, ""
     # A refused column's missing values must not count against the others, so those are judged again.
     while True:
-        features = [name for name in choice.features if name not in faults]
-        censuses = {name: _census(tables, name, choice) for name in features if name in coded}
-        if not censuses:
+        features = [name for name in selection.features if name not in faults and numbers.get(name) != []]
+        coded = {name: _level_counts(tables, name, selection) for name in features if name not in numbers}
+        if not (coded or (faults and features)):
             break
-        fields = [
-            Field(name, censuses.get(name), numbered=name in coded and censuses[name].by_value)
-            for name in features
-        ]
-        tally, found = _count(tables, [*fields, *outcomes], censuses, refused=bool(faults))
+        fields = [Field(each, coded.get(name)) for name in features for each in numbers.get(name, [name])]
+        try:
+            counts, found = _survey(tables, [*fields, *outcomes], selection, refused=bool(faults))
+        except CellError as error:
+            if bad_cell:
+                break
+            # The columns of text are still judged, so that one message has all that a second try needs.
+            bad_cell, numbers, outcomes = str(error), {name: [] for name in numbers}, ()
+            continue
         if not found:
             break
         faults |= {name: f"column {name!r} {fault}" for name, fault in found.items()}
-    if faults:
-        raise unusable_error(faults, excluded)
-    if not censuses:
-        return tuple(map(Term, features)), None
-    if not tally.rows:
-        raise no_rows_error(tables, tally.dropped)
+    if faults or bad_cell:
+        refusal = str(unusable_error(faults, selection.excluded)) if faults else ""
+        raise ValueError("\n".join(filter(None, [bad_cell, refusal])))
+    if counts is not None:
+        counts.require_rows()
     encoding = tuple(
-        Term.of(name, censuses[name].levels(), censuses[name].by_value) if name in coded else Term(name)
+        Term.of(name, coded[name].levels(), coded[name].numbered) if name in coded else Term(column)
         for name in features
+        for column in numbers.get(name, [name])
     )
+    if repeated := [name for name, uses in Counter(feature_names(encoding)).items() if uses > 1]:
+        raise ValueError(f"a column and an indicator are both named {repeated[0]!r}; rename the column")
     for at, term in enumerate(encoding):
-        if tally.kept is not None and term.levels:
-            final = np.array(list(map(term.code, censuses[term.column].codes)), np.int32)
-            for columns in tally.kept:
+        if counts is not None and counts.cached is not None and term.levels:
+            final = np.array(list(map(term.code, coded[term.column].codes)), np.int32)
+            for columns in counts.cached:
                 columns[at] = final[columns[at]]
-    return encoding, tally
+    return encoding, CompleteRows(tables, [*map(Field.of, encoding), *outcomes], selection, counts)
 
 
-class _UnusableError(Exception):
-    """The end of a sentence about a column."""
+def number_columns(tables: Sequence[Table], name: str) -> list[str]:
+    """A column's name; or, if it holds lists, a name for each element of the first."""
+    for table in tables:
+        if table.kind(position := table.position(name)) == LISTS:
+            for (cells,) in table.batches([position], (), 1 << 8):
+                if len(lengths := pc.list_value_length(cells).drop_null()):
+                    return [f"{name}[{index}]" for index in range(lengths[0].as_py() or 1)]
+    return [name]
 
 
-def _census(tables: Sequence[Table], name: str, choice: Choice) -> _Census:
-    # Text that is stored as text may differ on purpose, as versions 1.1 and 1.10 do.
-    only_text = all(table.typed and table.is_text(table.position(name)) for table in tables)
-    return _Census(name in choice.categorical, name in choice.categorical and not only_text)
+def is_stored_as_text(tables: Sequence[Table], name: str) -> bool:
+    """Such text may differ on purpose where its numbers are equal, as versions 1.1 and 1.10 do."""
+    return all(table.kind(table.position(name)) == TEXT for table in tables)
 
 
-def _count(
-    tables: Sequence[Table], fields: Sequence[Field], censuses: dict[str, _Census], *, refused: bool
-) -> tuple[Tally, dict[str, str]]:
+def level_names(texts: Sequence[str], numbered: bool) -> list[str]:
+    """The spellings of one number are one level if all the texts are numbers; otherwise 3.0 still is 3."""
+    if not numbered:
+        return list(texts)
+    if None not in map(value_of, texts):
+        return list(map(number_name, texts))
+    known = set(texts)
+    return [text[:-2] if is_whole_float(text) and text[:-2] in known else text for text in texts]
+
+
+def _level_counts(tables: Sequence[Table], name: str, selection: Selection) -> _LevelCounts:
+    declared = name in selection.categorical
+    return _LevelCounts(declared, declared and not is_stored_as_text(tables, name))
+
+
+def _survey(
+    tables: Sequence[Table], fields: Sequence[Field], selection: Selection, *, refused: bool
+) -> tuple[Pass, dict[str, str]]:
     """One pass, and the faults that it is sure of."""
-    tally = Tally(tables)
-    places = {at: field.code for at, field in enumerate(fields) if isinstance(field.code, _Census)}
+    counts, partial = Pass(tables, fields), False
+    places = {at: field.levels for at, field in enumerate(fields) if isinstance(field.levels, _LevelCounts)}
+    coded = {fields[at].name: each for at, each in places.items()}
     for batch in read_batches(tables, fields):
-        if full := {
-            name: each.overflow() for name, each in censuses.items() if len(each.codes) > MOST_LEVELS
-        }:
-            return tally, full
-        columns = tally.add(batch)
-        for at, census in places.items():
-            census.counts += np.bincount(columns[at], minlength=MOST_LEVELS)
-            census.missing += int(np.count_nonzero(batch.columns[at] == MISSING))
-        if partial := refused and tally.rows > _ROWS_AFTER_A_FAULT:
+        if full := {name: each.overflow() for name, each in coded.items() if len(each.codes) > MOST_LEVELS}:
+            return counts, full
+        columns = counts.add(batch)
+        for at, each in places.items():
+            each.counts += np.bincount(columns[at], minlength=MOST_LEVELS)
+            each.missing += int(np.count_nonzero(batch.columns[at] == MISSING))
+        if partial := refused and counts.rows > _ROWS_AFTER_A_FAULT:
             break
-    else:
-        partial = False
     found = {}
-    for name, census in censuses.items():
-        if tally.dropped and not census.codes:
-            fault: str | None = "has no values"
-        elif partial or not tally.rows:
-            fault = disguise(census.levels()) if tally.rows and not census.declared else None
+    for name, each in coded.items():
+        if counts.dropped and not each.codes:
+            found[name] = "has no values"
+        elif tables[0].options.missing is None and (fault := marker_fault(each.codes, each.markers)):
+            found[name] = fault
+    if found := found or ({} if partial else counts.costly_features(selection)):
+        return counts, found
+    for name, each in coded.items() if counts.rows else ():
+        if not partial:
+            fault = levels_fault(each.levels(), each.declared)
         else:
-            fault = levels_fault(census.levels(), census.declared)
+            fault = None if each.declared else not_labels_fault(each.levels())
         if fault:
             found[name] = fault
-    most = max((censuses[name].missing for name in found), default=0)
-    return tally, {name: fault for name, fault in found.items() if censuses[name].missing == most}
+    most = max((coded[name].missing for name in found), default=0)
+    return counts, {name: fault for name, fault in found.items() if coded[name].missing == most}
 
 
-def _holds_text(
-    tables: Sequence[Table], name: str, first_cells: Callable[[Table], Sequence[Sequence[str]]]
-) -> bool:
-    """Judged by the first values. A later one of the other kind is an error when it is read."""
-    stored_as_numbers = False
+def _kind(tables: Sequence[Table], name: str) -> str:
+    """Text is judged by its first values. A later one of the other kind is an error when it is read."""
+    kind = EMPTY
     for table in tables:
-        position = table.position(name)
-        if kind := table.foreign_kind(position):
-            raise _UnusableError(f"holds {kind}, not numbers or text")
-        if table.has_no_values(position):
-            continue
-        if table.typed:
-            if table.is_text(position):
-                return True
-            stored_as_numbers = True
-            continue
-        cells = first_cells(table)[position]
-        if are_plain_numbers(cells):
-            return False
-        counts = {
-            cell: count for cell, count in Counter(cells).items() if unquoted(cell) not in MISSING_SPELLINGS
-        }
-        if counts := counts or dict.fromkeys(_first_values(table, name), 1):
-            return 2 * sum(count for cell, count in counts.items() if is_number(cell)) < sum(counts.values())
-    if stored_as_numbers:
-        return False
-    if not any(read_batches(tables, [Field(name)])):
-        raise no_rows_error(tables, 0)
-    raise _UnusableError("has no values")
+        stored = table.kind(position := table.position(name))
+        if stored == UNTYPED:
+            if are_plain_numbers(cells := table.first_cells(position)):
+                return NUMBERS
+            counts = {
+                cell: count for cell, count in Counter(cells).items() if unquoted(cell) not in table.missing
+            }
+            if counts := counts or dict.fromkeys(_first_values(table, name), 1):
+                numbers = sum(count for cell, count in counts.items() if is_number(cell))
+                return TEXT if 2 * numbers < sum(counts.values()) else NUMBERS
+        elif stored == NUMBERS:
+            kind = NUMBERS
+        elif stored != EMPTY:
+            return stored
+    if kind == EMPTY and not any(read_batches(tables, [Field(name)])):
+        Pass(tables, ()).require_rows()
+    return kind
 
 
 def _first_values(table: Table, name: str) -> list[str]:

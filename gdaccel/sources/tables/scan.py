@@ -1,177 +1,202 @@
-"""`scan`: files or a frame, and the part that each of their columns plays."""
+"""`scan`: files or a frame, and the part that each of their columns plays.
 
-import os
+The modules that need PyArrow are imported on first use, so that importing gdaccel stays quick.
+"""
+
+import codecs
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from gdaccel.core.encoding import Encoding, feature_names
+from gdaccel.core.encoding import Encoding
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Integers
-from gdaccel.core.settings import require_choice
-from gdaccel.sources.tables.paths import find_files
+from gdaccel.core.settings import require_choice, require_flag
 
 if TYPE_CHECKING:
-    from gdaccel.sources.tables.choosing import Choice
-    from gdaccel.sources.tables.reading import Field
-    from gdaccel.sources.tables.table import Table
-    from gdaccel.sources.tables.tally import Tally
+    from gdaccel.sources.tables.complete_rows import CompleteRows
+    from gdaccel.sources.tables.formats.table import Table
+    from gdaccel.sources.tables.selection import Selection
 
 
 def scan(
     files: Any,
-    target: str | None = None,
+    target: str | Iterable[str] | None = None,
     *,
     features: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     categorical: str | Iterable[str] | None = None,
     weights: str | None = None,
     decimal: str | None = None,
+    separator: str | None = None,
+    header: bool = True,
+    encoding: str = "utf-8",
+    missing: str | Iterable[str] | None = None,
 ) -> "Scan":
     """Local Parquet or CSV files or a frame, to pass as X. Files are streamed, so they may exceed memory.
 
     Text columns become indicators, with the first level in sorted order as the baseline. Rows with a
-    missing value in a used column are dropped, and counted in `rows_dropped`.
+    missing value in a used column are dropped, and counted in `rows_dropped` and `dropped_by`.
 
     Parameters
     ----------
     files
-        A path, a pattern such as "trips/*.parquet", or a list of them; or a pandas, Polars or Arrow
-        frame. Columns are matched by name.
-    target, weights
-        The columns that hold y and the sample weights. A scan with no target serves only to predict.
+        A path, a folder, a pattern such as "trips/*.parquet", or a list of them; or a pandas, Polars or
+        Arrow frame. Columns are matched by name, and folders named `key=value` are columns too.
+    target
+        The column that holds y, or a list of them. A scan with no target serves only to predict.
     features, exclude
         The columns to use, by default all the others; and those to leave out.
     categorical
         Features that become indicators although they hold numbers, such as a month.
+    weights
+        The column of sample weights.
     decimal
         "." or ",", for CSV files whose numbers do not show it.
+    separator
+        A CSV file's separator, if it is not a comma, semicolon, tab or bar. " " stands for any run of spaces.
+    header
+        Whether CSV files name their columns. If not, they are column1, column2 and so on.
+    encoding
+        Of CSV files, such as "cp1252" or "utf-16".
+    missing
+        The texts that mark a missing value, in place of "NA" and its like. An empty cell always does.
     """
-    roles = [_name(*role) for role in [("target", target), ("weights", weights)] if role[1] is not None]
-    listed = None if features is None else _names("features", features)
-    excluded, declared = _names("exclude", exclude), _names("categorical", categorical)
-    tables = open_tables(files, [*roles, *(listed or ()), *excluded, *declared], decimal)
-    result = Scan(tables, target, weights, listed, excluded, declared)
-    if target is not None:
-        _ = result.features  # A misspelt name is an error now, not at the fit.
-    return result
-
-
-def open_tables(files: Any, wanted: Sequence[str], decimal: str | None) -> "list[Table]":
-    """Reads only their headers. `wanted` names columns that those should have."""
-    from gdaccel.sources.tables.opening import open_frame, open_table
+    from gdaccel.sources.tables.formats import open_tables
+    from gdaccel.sources.tables.formats.table import ReadOptions
 
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
-    if not isinstance(files, str | os.PathLike | list | tuple) and (table := open_frame(files)) is not None:
-        return [table]
-    return [open_table(path, wanted, decimal) for path in find_files(files)]
+    if separator is not None:
+        require_choice("separator", separator, tuple(",;\t| :^~"))
+    require_flag("header", header)
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f'encoding must name one, such as "cp1252" or "utf-16", not {encoding!r}') from None
+    markers = None if missing is None else frozenset(map(str.strip, _texts("missing", missing)))
+    options = ReadOptions(decimal, separator, header, codecs.lookup(encoding).name, markers)
+    if not isinstance(weights, str | None):
+        raise TypeError(f"weights must name a column, not be {type(weights).__name__}")
+    if target is not None and not isinstance(target, str) and not (target := tuple(_texts("target", target))):
+        raise ValueError("target is an empty list; name at least one column")
+    listed = None if features is None else _texts("features", features)
+    excluded, declared = _texts("exclude", exclude), _texts("categorical", categorical)
+    wanted = [*_texts("target", target), *_texts("weights", weights), *(listed or ()), *excluded, *declared]
+    result = Scan(open_tables(files, wanted, options), target, weights, listed, excluded, declared)
+    if target is not None:
+        _ = result.features  # A misspelt name is an error now, not at the fit.
+    return result
 
 
 @dataclass(eq=False, repr=False)
 class Scan:
     """Files or a frame, as they were when `scan` opened them."""
 
-    tables: "Sequence[Table]"
-    target: str | None
+    _tables: "Sequence[Table]"
+    target: str | tuple[str, ...] | None
     weights: str | None
     _listed: Sequence[str] | None
     _excluded: Sequence[str]
     _categorical: Sequence[str]
     _encoding: Encoding | None = None
-    tally: "Tally | None" = field(default=None, init=False)  # once a pass has ended
 
     def __repr__(self) -> str:
-        more = f" and {len(self.tables) - 1:,} more" * (len(self.tables) > 1)
+        more = f" and {len(self._tables) - 1:,} more" * (len(self._tables) > 1)
         model = "" if self.target is None else f": {self.target!r} on {len(self.features)} columns"
-        return f"<gdaccel scan of {self.tables[0].label}{more}{model}>"
+        return f"<gdaccel scan of {self._tables[0].label}{more}{model}>"
 
     @property
     def features(self) -> tuple[str, ...]:
-        return tuple(term.column for term in self._encoding) if self._encoding else self._choice.features
+        return tuple(term.column for term in self._encoding) if self._encoding else self._selection.features
 
     @property
     def rows(self) -> int:
         """How many rows have a value in every used column."""
-        return self._counted().rows
+        return self._complete[1].counted().rows
 
     @property
     def rows_dropped(self) -> int:
-        return self._counted().dropped
+        return self._complete[1].counted().dropped
+
+    @property
+    def dropped_by(self) -> dict[str, int]:
+        """For each column with missing values, how many of the dropped rows lack it; the largest first."""
+        return dict(self._complete[1].counted().dropped_by.most_common())
 
     @property
     def encoding(self) -> Encoding:
-        if self._encoding is None:
-            from gdaccel.sources.tables.levels import find_encoding
+        """How the columns become features."""
+        return self._encoding or self._complete[0]
 
-            encoding, tally = find_encoding(self.tables, self._choice, self.outcome_fields(), self._excluded)
-            if len(set(names := feature_names(encoding))) < len(names):
-                repeated = next(name for name in names if names.count(name) > 1)
-                raise ValueError(f"a column and an indicator are both named {repeated!r}; rename the column")
-            self.tally, self._encoding = tally or self.tally, encoding
-        return self._encoding
+    def find_column(self, name: str) -> str | None:
+        """The name as the first file spells it; None if that has no such column."""
+        position = self._tables[0].lookup(name)
+        return None if position is None else self._tables[0].names[position]
 
-    def encoded_as(self, encoding: Encoding) -> "Scan":
-        """These rows with a fitted model's features."""
-        if encoding == self._encoding:
+    def encoded_as(self, encoding: Encoding, targets: Sequence[str] | None = None) -> "Scan":
+        """These rows with a fitted model's features, and with its targets' order if they have those names."""
+        target, own = self.target, list(map(self.find_column, _texts("target", self.target)))
+        if targets and own != (wanted := list(map(self.find_column, targets))) and set(own) == set(wanted):
+            target = tuple(targets)
+        elif encoding == (self.encoding if "_complete" in vars(self) else self._encoding):
             return self
-        columns = [*(term.column for term in encoding), *self._roles]
-        return replace(self, tables=[table.headed_by(columns) for table in self.tables], _encoding=encoding)
-
-    def outcome_fields(self) -> "list[Field]":
-        from gdaccel.sources.tables.reading import Field
-
-        return [Field(name, is_weight=name == self.weights) for name in self._roles]
+        columns = [*(term.column for term in encoding), *self._outcomes]
+        tables = [table.headed_by(columns) for table in self._tables]
+        return replace(self, _tables=tables, target=target, _encoding=encoding)
 
     def group_codes(self, column: str) -> tuple[Integers, list[Any]]:
-        """For each row that a fit uses, the index of its label in `column`; and the labels."""
+        """For each row that a fit uses, the index of its label in `column`; and those labels, sorted."""
         from gdaccel.sources.tables.groups import group_codes
 
-        return group_codes(self, _name("groups", column))
+        return group_codes(self._complete[1], column)
 
     def feature_blocks(self) -> Iterator[Floats]:
         """The features of every row, in order. A row with a missing value is NaN throughout."""
-        from gdaccel.sources.tables.predicting import feature_blocks
+        from gdaccel.sources.tables.blocks import feature_blocks
 
-        return feature_blocks(self.tables, self.encoding)
+        return feature_blocks(self._tables, self.encoding)
 
     def open(self, backend: Backend, *, target_required: bool = True) -> Source:
         """The complete rows. Where no target is named or required, y is zero."""
-        from gdaccel.sources.tables.source import open_scan
+        from gdaccel.sources.tables.source import open_rows
 
         if target_required and self.target is None:
             raise ValueError("this scan has no target, so it serves only to predict; name one with target=")
-        return open_scan(self, backend)
+        return open_rows(self._complete[1], self.encoding, not isinstance(self.target, tuple), backend)
 
     @property
-    def _roles(self) -> list[str]:
-        return [name for name in (self.target, self.weights) if name is not None]
+    def _outcomes(self) -> list[str]:
+        return [*_texts("target", self.target), *_texts("weights", self.weights)]
 
     @cached_property
-    def _choice(self) -> "Choice":
-        from gdaccel.sources.tables.choosing import choose_features
+    def _selection(self) -> "Selection":
+        from gdaccel.sources.tables.selection import select_features
 
-        return choose_features(self.tables, self._listed, self._excluded, self._categorical, self._roles)
+        return select_features(self._tables, self._listed, self._excluded, self._categorical, self._outcomes)
 
-    def _counted(self) -> "Tally":
-        from gdaccel.sources.tables.source import complete_rows
+    @cached_property
+    def _complete(self) -> "tuple[Encoding, CompleteRows]":
+        from gdaccel.sources.tables.batches import Field
+        from gdaccel.sources.tables.complete_rows import CompleteRows
+        from gdaccel.sources.tables.levels import find_encoding, number_columns
 
-        if self.encoding and self.tally is None:
-            for _ in complete_rows(self):
-                pass
-        assert self.tally is not None
-        return self.tally
+        targets = [
+            each for name in _texts("target", self.target) for each in number_columns(self._tables, name)
+        ]
+        outcomes = [Field(name, role="target") for name in targets]
+        outcomes += [Field(name, role="weights") for name in _texts("weights", self.weights)]
+        if self._encoding is None:
+            return find_encoding(self._tables, self._selection, outcomes)
+        return self._encoding, CompleteRows(self._tables, [*map(Field.of, self._encoding), *outcomes])
 
 
-def _name(argument: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{argument} must name a column, not be {type(value).__name__}")
-    return value
-
-
-def _names(argument: str, value: Any) -> list[str]:
+def _texts(argument: str, value: Any) -> list[str]:
     if value is None:
         return []
-    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [_name(argument, each) for each in values]
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if others := [each for each in values if not isinstance(each, str)]:
+        wanted = "hold texts" if argument == "missing" else "name a column"
+        raise TypeError(f"{argument} must {wanted}, not be {type(others[0]).__name__}")
+    return values

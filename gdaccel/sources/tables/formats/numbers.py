@@ -2,8 +2,10 @@
 
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,8 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdaccel.core.encoding import MISSING_SPELLINGS
 from gdaccel.core.rows import Floats
+
+# Matched exactly, so that sodium (Na) stays a level.
+MISSING_MARKERS = frozenset(
+    {"", "?", "NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
+)
+# float64 holds every whole number up to this.
+LARGEST_EXACT = 2**53
+CHOOSE_MARK = 'State the decimal mark with --decimal . or --decimal , (in Python, decimal=".").'
 
 _SPACERS = " '’\u00a0\u2009\u202f"
 _OTHER = {".": ",", ",": "."}
@@ -30,7 +39,8 @@ _PLAIN = {
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _NAN = re.compile(r"[-+]?nan(\(\w*\))?", re.IGNORECASE)
 _ENOUGH_VOTES = 25
-_CHOOSE_MARK = 'State the decimal mark with --decimal . or --decimal , (in Python, decimal=".").'
+_TRUTH_VALUES = {"false": 0.0, "true": 1.0}
+_PLAIN_PATTERN = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
 class Notation(NamedTuple):
@@ -38,33 +48,46 @@ class Notation(NamedTuple):
 
     mark: str | None = "."
     stated: bool = False
+    missing: frozenset[str] = MISSING_MARKERS
+
+    def convert(self, texts: pa.Array) -> pa.Array:
+        """Numbers and nulls, at Arrow's speed; or the texts as they are, if `read` must judge one."""
+        plain = self._with_points(texts)
+        if plain.null_count == texts.null_count:
+            with suppress(pa.ArrowInvalid):
+                return _cast(plain)
+            with suppress(pa.ArrowInvalid):
+                plain = pc.ascii_trim_whitespace(plain)
+                return _cast(null_unless(pc.invert(pc.is_in(plain, pa.array(self.missing))), plain))
+        return texts
 
     def plain_numbers(self, texts: pa.Array) -> Floats:
-        """At Arrow's speed, with NaN for whatever `read` must judge."""
-        if self.mark != ".":
-            texts = null_unless(pc.invert(pc.match_substring(texts, ".")), texts)
-        if self.mark == ",":
-            texts = pc.replace_substring(texts, ",", ".")
-        # Arrow casts all or nothing, and each sieve costs more than the one before.
-        for sieve in (_without_missing, _only_plain):
-            try:
-                return _cast(texts)
-            except pa.ArrowInvalid:
-                texts = sieve(texts)
-        return _cast(texts)
+        """NaN for each text that `read` must judge."""
+        texts = self._with_points(texts)
+        texts = null_unless(pc.match_substring_regex(texts, _PLAIN_PATTERN), texts)
+        return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
     def read(self, text: str) -> float:
         """NaN for a missing value. A ValueError ends a sentence that begins with the value."""
         text = unquoted(text)
-        if text in MISSING_SPELLINGS or _NAN.fullmatch(text):
+        if text in self.missing or _NAN.fullmatch(text):
             return math.nan
         if _INFINITY.fullmatch(text):
             return math.inf
-        if (plain := self.plainly(text)) is None:
-            raise ValueError(
-                "which is not a number. Correct or empty that cell, or leave the column out with --exclude."
-            )
-        return float(plain)
+        if (plain := self.plainly(text)) is not None:
+            return float(plain)
+        if text.lower() in _TRUTH_VALUES:
+            return _TRUTH_VALUES[text.lower()]
+        raise ValueError(
+            f"which is not a number. Correct that cell or leave the column out with --exclude; "
+            f"{offer_missing(text, self.missing)}."
+        )
+
+    def _with_points(self, texts: pa.Array) -> pa.Array:
+        """Where the point is not the decimal mark, a text that has one becomes null."""
+        if self.mark != "." and count_points(texts):
+            texts = null_unless(pc.invert(pc.match_substring(texts, ".")), texts)
+        return pc.replace_substring(texts, ",", ".") if self.mark == "," else texts
 
     def plainly(self, text: str) -> str | None:
         """A number with a decimal point and no marks between its thousands; None for any other text."""
@@ -73,7 +96,7 @@ class Notation(NamedTuple):
             return None
         values = sorted(set(map(float, readings.values())), key=abs)
         if len(values) > 1 and not (self.stated or (self.mark and self.mark in text)):
-            raise ValueError(f"which is ambiguous: {values[0]:g} or {values[1]:g}. {_CHOOSE_MARK}")
+            raise ValueError(f"which is ambiguous: {values[0]:g} or {values[1]:g}. {CHOOSE_MARK}")
         if (mark := self.mark or ".") not in readings:
             raise ValueError(f"but the file's decimal mark is {mark!r}. Write all its numbers one way.")
         return readings[mark]
@@ -100,7 +123,7 @@ def evident_mark(texts: Iterable[str]) -> str | None:
 
 
 def unquoted(text: str) -> str:
-    """DuckDB keeps the quotes of a value that follows several spaces."""
+    """Arrow keeps the quotes of a value that follows a space."""
     bare = text.strip()
     return (
         bare[1:-1].strip() if text.startswith(" ") and len(bare) > 1 and bare[0] == bare[-1] == '"' else bare
@@ -112,17 +135,23 @@ def null_unless(keep: Any, texts: pa.Array) -> pa.Array:
     return texts.filter(pc.if_else(keep, True, None), null_selection_behavior="emit_null")
 
 
-def _cast(texts: pa.Array) -> Floats:
-    return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
+def count_points(texts: pa.Array) -> int:
+    """In all of the array's buffer, of which a slice uses only part."""
+    return int(np.count_nonzero(np.frombuffer(texts.buffers()[2] or b"", np.uint8) == ord(".")))
 
 
-def _without_missing(texts: pa.Array) -> pa.Array:
-    texts = pc.ascii_trim_whitespace(texts)
-    return null_unless(pc.invert(pc.is_in(texts, pa.array(MISSING_SPELLINGS))), texts)
+def offer_missing(text: str, missing: frozenset[str]) -> str:
+    markers = [*([] if missing is MISSING_MARKERS else sorted(missing - {""})), text[:60]]
+    options = " ".join(f"--missing {shlex.quote(marker)}" for marker in markers)
+    return f"if it marks a missing value, pass {options} (in Python, missing={markers!r})"
 
 
-def _only_plain(texts: pa.Array) -> pa.Array:
-    return null_unless(pc.match_substring_regex(texts, r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"), texts)
+def _cast(texts: pa.Array) -> pa.Array:
+    numbers = texts.cast(pa.float64())
+    if abs(next(iter(numbers.drop_null()[:1].to_pylist()), 0)) >= LARGEST_EXACT:
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(pa.int64())
+    return numbers
 
 
 def _marks(text: str) -> list[str]:

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 from gdaccel.core.encoding import listing, quote
-from gdaccel.sources.tables.spelling import is_number
+from gdaccel.sources.tables.formats.numbers import MISSING_MARKERS, is_number, offer_missing
 
+_OR_DECLARE = "or name it in --categorical"
 _FEW_LEVELS = 4
-_MOST_LEVELS_WITH_UNITS = 12
+_MOST_LEVELS_WITH_UNITS, _MOST_UNITS = 12, 3
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{1,4}([-/.])\d{1,2}\2\d{1,2}(T|$)|\d{1,2}:\d\d\b"
@@ -16,22 +18,22 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹] ?-?\d[\d., ]*\)?|-?\d[\d., ]*\s?[$€£¥₹%]")
-_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?[^\d\s.,+-]{1,12}\d?")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?([^\d\s.,+-]{1,12}\d?)")
+# What the other levels look like where NA is North America, Namibia or Nauruan.
+_CODES_BESIDE = {"NA": re.compile("[A-Z]{2,5}"), "na": re.compile("[a-z]{2}")}
 
 
 def levels_fault(counts: dict[str, int], declared: bool) -> str | None:
     """`counts` has the rows of each level. A column `declared` categorical may hold any labels."""
     levels, rows = list(counts), sum(counts.values())
     if not declared:
-        if fault := disguise(counts):
+        if fault := not_labels_fault(counts):
             return fault
         if len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2:
             return (
                 f"looks like free text or an identifier: it has {len(levels):,} different values "
-                f"in {rows:,} rows, such as {quote(levels[0])}"
+                f"in {rows:,} rows, such as {quote(levels[0])}; to use it, name it in --categorical"
             )
-    if len(levels) == 1:
-        return f"is {quote(levels[0])} in every row, so it explains nothing"
     spellings: dict[str, str] = {}
     for level in levels:
         key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").strip("\0").split())
@@ -41,23 +43,39 @@ def levels_fault(counts: dict[str, int], declared: bool) -> str | None:
     return None
 
 
-def disguise(counts: dict[str, int]) -> str | None:
+def marker_fault(levels: Collection[str], markers: Collection[str]) -> str | None:
+    """A default marker of missing values that may well be a level."""
+    for marker in sorted(markers):
+        code = _CODES_BESIDE.get(marker)
+        if marker in levels or (code and 2 * len(list(filter(code.fullmatch, levels))) > len(levels)):
+            return (
+                f"has {marker!r} beside {listing(sorted(levels)[:3])}; if it is a level, pass --missing '' "
+                f"(in Python, missing=[]); {offer_missing(marker, MISSING_MARKERS)}"
+            )
+    return None
+
+
+def not_labels_fault(counts: dict[str, int]) -> str | None:
     """Numbers and dates that would otherwise become an indicator for each value."""
     levels, rows = list(counts), sum(counts.values())
     numbers = set(filter(is_number, levels))
     words = [level for level in levels if level not in numbers]
     if words and (2 * len(numbers) > len(levels) or 2 * sum(counts[each] for each in numbers) >= rows):
         return (
-            f"holds numbers, but also {quote(words[0])}; "
-            "to use it, correct or empty those cells, or name it as categorical"
+            f"holds numbers, but also {quote(words[0])}; to use it, correct those cells {_OR_DECLARE}; "
+            f"{offer_missing(words[0], MISSING_MARKERS)}"
         )
     dates = list(filter(_DATE.match, levels))
     if 2 * len(dates) > len(levels):
-        return f"holds dates or times, such as {quote(dates[0])}; to use it, convert them to numbers"
+        return f"holds dates or times, such as {quote(dates[0])}; convert them to numbers {_OR_DECLARE}"
     amounts = list(filter(_AMOUNT.fullmatch, levels))
-    measures = [level for level in words if _WITH_UNIT.fullmatch(level)]
-    if len(measures) > _MOST_LEVELS_WITH_UNITS or any("." in level for level in measures):
-        amounts = amounts or measures
+    measures = {level: match[1] for level in words if (match := _WITH_UNIT.fullmatch(level))}
+    units = len(set(measures.values()))
+    # Measures share their units, which labels such as 1.5Fin and 2Story do not.
+    if (len(measures) > _MOST_LEVELS_WITH_UNITS and units <= _MOST_UNITS) or (
+        units == 1 and 3 * len(measures) > 2 * len(levels) and "." in "".join(measures)
+    ):
+        amounts = amounts or list(measures)
     if 2 * len(amounts) > len(levels):
-        return f"holds numbers with a unit, such as {quote(amounts[0])}; to use it, remove the unit"
+        return f"holds numbers with a unit, such as {quote(amounts[0])}; remove the unit {_OR_DECLARE}"
     return None

@@ -5,23 +5,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gdaccel.sources.tables.table import Table
+from gdaccel.sources.tables.formats.table import Table
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     features: tuple[str, ...]  # as the first file spells them
     categorical: frozenset[str]
     faults: dict[str, str]  # a sentence for each column that would be a feature, but cannot
+    excluded: Sequence[str]
+    by_default: bool  # whether the features are all the other columns, and not a list
 
 
-def choose_features(
+def select_features(
     tables: Sequence[Table],
     features: Sequence[str] | None,
     exclude: Sequence[str],
     categorical: Sequence[str],
     roles: Sequence[str],
-) -> Choice:
-    """`roles` are the target and the weights, which are never features."""
+) -> Selection:
+    """`roles` are the targets and the weights, which are never features."""
     first = tables[0]
     for table in tables:
         for name in roles:
@@ -46,7 +48,7 @@ def choose_features(
         raise ValueError(f"column {min(unused)!r} is named as categorical, but is not among the features")
     for table in tables:
         declared.update(name for name in chosen if table.is_category(table.position(name)))
-    return Choice(tuple(chosen), frozenset(declared), faults)
+    return Selection(tuple(chosen), frozenset(declared), faults, exclude, features is None)
 
 
 def unusable_error(faults: Mapping[str, str], excluded: Sequence[str]) -> ValueError:
@@ -62,7 +64,7 @@ def unusable_error(faults: Mapping[str, str], excluded: Sequence[str]) -> ValueE
 def _all_but(tables: Sequence[Table], names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     first, faults = tables[0], {}
     for table in reversed(tables):
-        skipped = {*map(table.lookup, names), *table.idle}
+        skipped = {*map(table.lookup, names), *table.ignored}
         chosen = {position: name for position, name in enumerate(table.names) if position not in skipped}
         for position, name in chosen.items():
             if position in table.unnamed:

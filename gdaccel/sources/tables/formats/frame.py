@@ -7,28 +7,36 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import pyarrow as pa
 
-from gdaccel.sources.tables.table import Cells
-from gdaccel.sources.tables.typed import TypedTable
+from gdaccel.sources.frames import wrap
+from gdaccel.sources.tables.formats.table import EMPTY, Cells, ReadOptions
+from gdaccel.sources.tables.formats.typed import TypedTable
+
+
+def open_frame(data: Any, label: str, options: ReadOptions) -> "FrameTable | None":
+    """None if `data` is no frame."""
+    frame = wrap(data, label)
+    return FrameTable(frame, label, options) if isinstance(frame, nw.DataFrame) else None
 
 
 class FrameTable(TypedTable):
     """Only the columns that are used become Arrow arrays, and most of those share the frame's memory."""
 
-    def __init__(self, frame: "nw.DataFrame[Any]", label: str) -> None:
-        super().__init__([str(name) for name in frame.columns], len(frame))
-        self.label, self._series = label, list(frame.iter_columns())
+    def __init__(self, frame: "nw.DataFrame[Any]", label: str, options: ReadOptions) -> None:
+        super().__init__(label, None, options)
+        self._name_columns([str(name) for name in frame.columns])
+        self.frame, self.rows, self._series = frame, len(frame), list(frame.iter_columns())
         self._columns: dict[int, pa.Array | pa.ChunkedArray] = {}
 
     def is_category(self, position: int) -> bool:
-        return pa.types.is_dictionary(self._stored_type(position))
+        return pa.types.is_dictionary(self._column(position).type)
 
-    def has_no_values(self, position: int) -> bool:
-        return bool(self._column(position).null_count == self.rows)
+    def _stored_kind(self, position: int) -> str:
+        return EMPTY if self._column(position).null_count == self.rows else super()._stored_kind(position)
 
-    def _stored_type(self, position: int) -> pa.DataType:
-        return self._column(position).type
+    def _field(self, position: int) -> pa.Field:
+        return pa.field("", self._column(position).type)
 
-    def _stored_batches(self, positions: Sequence[int], rows: int) -> Iterator[Cells]:
+    def _record_batches(self, positions: Sequence[int], rows: int) -> Iterator[Cells]:
         columns = pa.table([self._column(position) for position in positions], list(map(str, positions)))
         return (batch.columns for batch in columns.to_batches(rows) if len(batch))
 
