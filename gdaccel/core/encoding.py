@@ -34,14 +34,10 @@ class Term:
 
     @property
     def features(self) -> list[str]:
-        if self.levels is None:
+        """A column with one level is a constant, and keeps its name."""
+        if self.levels is None or len(self.levels) == 1:
             return [self.column]
-        return [f"{self.column}={level}" for level in self.levels[self.first_indicated :]]
-
-    @property
-    def first_indicated(self) -> int:
-        """The code of the first level with an indicator. A lone level has one, which is a constant."""
-        return int(len(self.levels or ()) > 1)
+        return [f"{self.column}={level}" for level in self.levels[1:]]
 
     def code(self, text: str) -> int:
         """The number of this text's level, or UNSEEN."""

@@ -16,16 +16,14 @@ def features_of(pieces: Sequence[Sequence[Array]], encoding: Encoding, width: in
     for term, parts in zip(encoding, zip(*pieces, strict=True), strict=False):
         if term.levels is None:
             np.concatenate(parts, out=X[:, at], casting="unsafe")
-            at += 1
+        elif len(term.levels) == 1:
+            X[:, at] = 1
         else:
-            indicator, count = (
-                np.concatenate(parts) - term.first_indicated,
-                len(term.levels) - term.first_indicated,
-            )
-            X[:, at : at + count] = 0
-            rows = np.flatnonzero(indicator >= 0)
-            X[rows, at + indicator[rows]] = 1
-            at += count
+            codes = np.concatenate(parts)
+            X[:, at : at + len(term.levels) - 1] = 0
+            rows = np.flatnonzero(codes > 0)
+            X[rows, at - 1 + codes[rows]] = 1
+        at += max(1, len(term.levels or ()) - 1)
     return X
 
 
