@@ -12,10 +12,12 @@ import pytest
 
 from gdaccel.backends.threads import thread_limit
 from gdaccel.cli.workloads import NOISE, make_table
+from gdaccel.core.rows import spans
 
 QUICK = bool(os.environ.get("GDACCEL_BENCH_QUICK"))
 X_BYTES = 2_000_000 if QUICK else 256_000_000
 _SECONDS_A_CASE = 0.5
+_CHECKED_VALUES = 1 << 24
 # BLAS and XLA leave threads spinning for a while, which would slow whoever is timed next.
 SETTLING_SECONDS = 0.0 if QUICK else 0.15
 
@@ -25,18 +27,31 @@ def rows_for(features, dtype):
 
 
 @lru_cache(maxsize=1)
-def shared_table(rows, features, dtype, order="C"):
-    return make_table(rows, features, dtype, order)
+def shared_table(rows, features, dtype, order="C", **options):
+    return make_table(rows, features, dtype, order, **options)
 
 
 def assert_near_truth(coef, table, slack=0.0, *, contender="gdaccel"):
-    """Within what the noise allows, plus `slack` for a method that does not converge fully."""
+    """Within what the noise allows, plus `slack` for a method that does not converge fully.
+
+    The error is measured by how it moves the predictions, which does not depend on the columns' units or κ.
+    """
     m, n = table.X.shape
-    error = np.linalg.norm(np.asarray(coef) - table.theta[1:])
+    error = np.std(table.X[:: 1 + m * n // _CHECKED_VALUES] @ (np.asarray(coef) - table.theta[1:]))
     near = error < NOISE * (2 * np.sqrt(n) + 4) / np.sqrt(m - n) + slack
     if not near and contender != "gdaccel":
         pytest.xfail(f"{contender}'s coefficients are off by {error:.2g}")
     assert near
+
+
+def assert_is_gradient(gradient, table, contender):
+    """For β, at the planted θ. There it is only noise, so a float32 peer's rounding counts for much."""
+    blocks = spans(0, len(table.y), max(1, _CHECKED_VALUES // table.X.shape[1]))
+    expected = sum(
+        (table.X[span] @ table.theta[1:] + table.theta[0] - table.y[span]) @ table.X[span] for span in blocks
+    ) / len(table.y)
+    allowed = 1e-8 if contender == "gdaccel" else 0.1
+    assert np.linalg.norm(gradient - expected) < allowed * np.linalg.norm(expected)
 
 
 def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_dtype="float64", **recorded):

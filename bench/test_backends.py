@@ -23,7 +23,8 @@ def placed_on(backend, table):
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_solvers(benchmark, backend, job, dtype):
-    table = shared_table(rows_for(16, "float64"), 16, dtype)
+    # Only on independent columns do a few steps at a stated rate reach the truth.
+    table = shared_table(rows_for(16, "float64"), 16, dtype, independent=job != "normal equation")
     placed, recorded = placed_on(backend, table)
     passes = 11 if "per pass" in job else 1
     result = measure(

@@ -8,7 +8,7 @@ import pytest
 
 import gdaccel as gd
 from bench import peers
-from bench.harness import QUICK, assert_near_truth, measure, rows_for, shared_table
+from bench.harness import QUICK, assert_is_gradient, assert_near_truth, measure, rows_for, shared_table
 from gdaccel.cli.workloads import Table, descend, sweep
 from tests.datasets import flights
 
@@ -35,8 +35,13 @@ def cases(shapes, contenders):
     )
 
 
-def table_of(shape):
-    return shared_table(rows_for(*shape[:2]), *shape)
+def table_of(shape, **options):
+    return shared_table(rows_for(*shape[:2]), *shape, **options)
+
+
+def for_stated_rates(shape):
+    """A step costs the same on any columns, but only on independent ones do a few steps reach the truth."""
+    return table_of(shape, independent=True)
 
 
 NORMAL = {
@@ -70,8 +75,7 @@ GRADIENT = {
 def test_gradient(benchmark, shape, contender):
     table = table_of(shape)
     gradient = measure(benchmark, GRADIENT[contender](table), table, work="one gradient", contender=contender)
-    expected = table.X.T @ (table.X @ table.theta[1:].astype(table.X.dtype) + 4 - table.y) / len(table.y)
-    assert np.linalg.norm(gradient - expected) < 0.02 * np.linalg.norm(expected)
+    assert_is_gradient(gradient, table, contender)
 
 
 STEPS = 100 if QUICK else 1000
@@ -87,7 +91,7 @@ DESCENT = {
 
 @cases(LOOPED, DESCENT)
 def test_batch_descent(benchmark, shape, contender):
-    table = table_of(shape)
+    table = for_stated_rates(shape)
     run, passes = DESCENT[contender](table, STEPS), 2 if contender == "gdaccel" else STEPS
     work = "1,000 batch steps, precomputed"
     assert_near_truth(
@@ -107,7 +111,7 @@ def test_shuffled_epochs(benchmark, shape, contender):
     *layout, size = shape
     if contender == "scikit-learn" and size > 1:
         pytest.skip("scikit-learn has no mini-batches; its batch-1 time stands for every size")
-    table = table_of(tuple(layout))
+    table = for_stated_rates(tuple(layout))
     run = EPOCHS[contender](table, size, 5)
     coef = measure(
         benchmark, run, table, work="five shuffled epochs", contender=contender, passes=5, batch_size=size
@@ -159,7 +163,7 @@ SMALL = {
 @pytest.mark.parametrize("ours", [True, False])
 @pytest.mark.parametrize("job", SMALL)
 def test_a_hundred_rows(benchmark, job, ours):
-    table = shared_table(100, 1, "float64")
+    table = shared_table(100, 1, "float64", independent=True)
     contender = "gdaccel" if ours else "scikit-learn" if job == "normal equation" else "NumPy"
     coef = measure(benchmark, SMALL[job][not ours](table), table, work=f"100 × 1: {job}", contender=contender)
     assert_near_truth(coef, table, slack=0.05)

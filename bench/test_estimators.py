@@ -8,7 +8,8 @@ import gdaccel as gd
 from bench.harness import QUICK, assert_near_truth, measure, shared_table
 from gdaccel import estimators
 
-ALPHAS = np.geomspace(1e-2, 1e4, 20)
+# Small enough to leave the fit near the truth.
+ALPHAS = np.geomspace(1e-8, 1e-2, 20)
 SHAPES = [(10_000_000, 2, "float64"), (1_000_000, 100, "float64"), (200_000, 512, "float32")]
 FIXED_SGD = {"learning_rate": "constant", "eta0": 1e-4, "max_iter": 2, "tol": None, "penalty": None}
 
@@ -30,7 +31,7 @@ def solved(solver="normal", alpha=0.0):
 
 CASES = {
     "LinearRegression": both("LinearRegression") | solved(),
-    "Ridge": both("Ridge") | solved(alpha=1.0),
+    "Ridge": both("Ridge", alpha=ALPHAS[0]) | solved(alpha=ALPHAS[0]),
     "RidgeCV": both("RidgeCV", alphas=ALPHAS),
     "SGDRegressor": both("SGDRegressor", **FIXED_SGD)
     | solved(gd.SGD(learning_rate=1e-4, max_epochs=2, tol=None)),
@@ -41,8 +42,10 @@ CASES = {
 @pytest.mark.parametrize(("name", "contender"), [(name, each) for name in CASES for each in CASES[name]])
 @pytest.mark.parametrize("shape", [(50_000, 4, "float64")] if QUICK else SHAPES, ids=str)
 def test_estimator(benchmark, shape, name, contender):
-    table, run = shared_table(*shape), CASES[name][contender]
+    # A stated rate reaches the truth only on independent columns.
+    table, run = shared_table(*shape, independent=name == "SGDRegressor"), CASES[name][contender]
     # Loading the kernels would otherwise leave the first case too few rounds to show a 10% difference.
     run(table.X[:40_000], table.y[:40_000])
     coef = measure(benchmark, lambda: run(table.X, table.y), table, work=name, contender=contender)
-    assert_near_truth(coef, table, slack=0.3 if name == "SGDRegressor" else 0.0)
+    slack = 0.3 if name == "SGDRegressor" else 0.0
+    assert_near_truth(coef, table, slack, contender=contender.partition(",")[0])

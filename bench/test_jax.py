@@ -4,7 +4,7 @@ import pytest
 
 import gdaccel as gd
 from bench import peers
-from bench.harness import QUICK, assert_near_truth, measure, rows_for, shared_table
+from bench.harness import QUICK, assert_is_gradient, assert_near_truth, measure, rows_for, shared_table
 
 pytest.importorskip("jax")
 
@@ -25,10 +25,7 @@ def test_jax_backend(benchmark, dtype, n, job, contender):
             else (lambda: gd.gradient(X, y, theta)[1:])
         )
     result = measure(benchmark, run, table, work=f"JAX backend: {job}", contender=contender)
-    # At the true θ the gradient is as far from zero as the fit is from the truth.
-    assert_near_truth(
-        result if job == "normal equation" else result + table.theta[1:],
-        table,
-        slack=0.05,
-        contender=contender,
-    )
+    if job == "normal equation":
+        assert_near_truth(result, table, slack=0.05, contender=contender)
+    else:
+        assert_is_gradient(result, table, contender)

@@ -9,13 +9,13 @@ import sys
 from collections import defaultdict
 
 from bench.harness import QUICK
-from bench.interfaces.arrays import calculus, chunks, frames, on_jax, results, solvers
+from bench.interfaces.arrays import calculus, chunks, frames, on_jax, results, solvers, stated_rates
 from bench.interfaces.estimators import estimators
 from bench.interfaces.files import files
 from bench.report import fill_page, markdown, number
 from gdaccel.cli.workloads import make_table
 
-GROUPS = [solvers, calculus, results, frames, chunks, on_jax, estimators, files]
+GROUPS = [solvers, stated_rates, calculus, results, frames, chunks, on_jax, estimators, files]
 SHAPES = [(100, 3)] if QUICK else [(100, 3), (23_000, 13), (2_300_000, 27)]
 
 

@@ -15,15 +15,15 @@ from bench import peers
 from bench.interfaces.case import Case
 from bench.test_accumulator import accumulated, updated_qr
 from gdaccel import autodiff
-from gdaccel.cli.workloads import descend, sweep
+from gdaccel.cli.workloads import descend, make_table, sweep
 
-L2S = np.geomspace(1e-6, 1e2, 20)
+L2S = np.geomspace(1e-14, 1e-7, 20)
 _DESCENT_TOLERANCE = 0.3
 
 
 def _ridge(X, y, **options):
     """scikit-learn's fastest exact fit, at every size but the smallest."""
-    return linear_model.Ridge(alpha=1e-9, solver="cholesky").fit(X, y, **options).coef_.T
+    return linear_model.Ridge(alpha=1e-15, solver="cholesky").fit(X, y, **options).coef_.T
 
 
 def _formula(X, y):
@@ -44,16 +44,22 @@ def solvers(table):
         lambda: _ridge(X, y, sample_weight=weights),
     )
     yield Case("solve, three targets", "scikit-learn", lambda: gd.solve(X, Y).coef, lambda: _ridge(X, Y))
-    recipe = peers.scaled_sgd(X, y)
+    # The peer stops far from the optimum, so only the predictions agree.
+    recipe, some = peers.scaled_sgd(X, y), X[:100] - X.mean(axis=0)
     for name in ("batch", "minibatch", "sgd"):
         yield Case(
             f'solve, "{name}"',
             "scaler + SGDRegressor",
-            lambda name=name: gd.solve(X, y, name).coef,
-            lambda: (lambda model: model[1].coef_ / model[0].scale_)(recipe()),
+            lambda name=name: some @ gd.solve(X, y, name).coef,
+            lambda: some @ (lambda model: model[1].coef_ / model[0].scale_)(recipe()),
             _DESCENT_TOLERANCE,
         )
-    steps, epochs = (1000, 50) if len(y) < 1000 else (100, 3)
+
+
+def stated_rates(table):
+    """On independent columns, where both sides get near the truth and so near each other."""
+    table = make_table(*table.X.shape, independent=True)
+    steps, epochs = (1000, 50) if len(table.y) < 1000 else (100, 3)
     yield Case(
         "BatchGD, stated rate",
         "a NumPy loop",
@@ -129,17 +135,17 @@ def results(table):
         "RidgeCV",
         lambda: gd.ridge_path(X, y, L2S).best.coef,
         lambda: linear_model.RidgeCV(L2S * len(y)).fit(X, y).coef_,
-        0.02,
+        0.05,  # five folds and leave-one-out may choose different penalties
     )
 
 
 def frames(table):
     X, y, _ = table
     columns = {f"x{j}": X[:, j].copy() for j in range(X.shape[1])}
-    mixed = pd.DataFrame(columns).assign(x0=(10 * X[:, 0]).astype(np.int64))
+    mixed = pd.DataFrame(columns).assign(x0=(1e4 * X[:, 0]).astype(np.int64))
     given = {"pandas": pd.DataFrame(columns), "pandas, mixed dtypes": mixed, "Polars": pl.DataFrame(columns)}
     for name, frame in {**given, "Arrow": pa.table(columns)}.items():
-        fit, model = gd.solve(frame, y), linear_model.Ridge(1e-9).fit(frame, y)
+        fit, model = gd.solve(frame, y), linear_model.Ridge(1e-15).fit(frame, y)
         yield Case(
             f"solve, {name}",
             "scikit-learn",
@@ -173,6 +179,8 @@ def chunks(table):
 
 
 def on_jax(table):
+    """On independent columns, where the formulas agree although they fit no intercept."""
+    table = make_table(*table.X.shape, independent=True)
     X, y, theta = table.on(gd.get_backend("jax"))
     normal, gradient = peers.jax_normal(table), peers.jax_gradient(table)
     yield Case("solve, JAX arrays", "the jitted formula", lambda: gd.solve(X, y).coef, normal, 0.1)

@@ -10,11 +10,17 @@ from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Array, Floats, spans
 
 NOISE = 0.1
-_GENERATED_VALUES = 1 << 22
+INTERCEPT = 4.0
+BATCH_RATE = 0.1
+_GENERATED_VALUES = 1 << 18
+_FEWEST_GENERATED_ROWS = 256
+_MOST_FACTORS, _MOST_INDICATORS, _ROWS_PER_INDICATED = 10, 3, 1000
+# A row's mean squared length bounds the Hessian's eigenvalues, so this keeps the stated rates stable.
+_SQUARED_ROW_LENGTH = 8.0
 
 
 class Table(NamedTuple):
-    """y = 4 + Xβ + noise. X is standard normal and ‖β‖ = 1, so one learning rate suits every width."""
+    """y = 4 + Xβ + noise, where Xβ has a variance of 1. One learning rate suits every width."""
 
     X: Array
     y: Array
@@ -28,15 +34,72 @@ class Table(NamedTuple):
         return Table(X, y, self.theta)
 
 
-def make_table(rows: int, features: int, dtype: str = "float64", order: Any = "C") -> Table:
+def make_table(
+    rows: int,
+    features: int,
+    dtype: str = "float64",
+    order: Any = "C",
+    *,
+    condition: float | None = None,
+    independent: bool = False,
+) -> Table:
+    """Columns that share factors and have their own units and offsets, and a few rare indicators.
+
+    `condition` is κ of the standardised columns: by default 10 √features, up to 1,000. `independent` gives
+    standard normal columns instead, on which descent at a stated rate converges in a few steps.
+    """
     rng = np.random.default_rng(0)
-    beta = rng.standard_normal(features)
-    beta /= np.linalg.norm(beta)
     X, y = np.empty((rows, features), dtype=dtype, order=order), np.empty(rows, dtype=dtype)
-    for span in spans(0, rows, max(1, _GENERATED_VALUES // features)):
-        X[span] = rng.standard_normal((span.stop - span.start, features), dtype=np.float32)
-        y[span] = 4 + X[span] @ beta + NOISE * rng.standard_normal(span.stop - span.start, dtype=np.float32)
-    return Table(X, y, np.append(4, beta))
+    blocks = list(spans(0, rows, max(_FEWEST_GENERATED_ROWS, _GENERATED_VALUES // features)))
+    if independent:
+        beta = _fill_independent(X, blocks, rng)
+    else:
+        measured = features - min(_MOST_INDICATORS, features // 8)
+        beta = np.full(features, NOISE)
+        condition = condition or min(10 * features**0.5, 1000)
+        beta[:measured] = _fill_correlated(X[:, :measured], blocks, rng, condition)
+        X[:, measured:] = 0
+        for column in range(measured, features):
+            X[rng.integers(rows, size=2 + rows // _ROWS_PER_INDICATED), column] = 1
+    for span in blocks:
+        y[span] = INTERCEPT + X[span] @ beta + NOISE * rng.standard_normal(len(y[span]), dtype=np.float32)
+    return Table(X, y, np.append(INTERCEPT, beta))
+
+
+def _fill_independent(X: Array, blocks: list[slice], rng: np.random.Generator) -> Floats:
+    """Returns β."""
+    beta = rng.standard_normal(X.shape[1])
+    for span in blocks:
+        X[span] = rng.standard_normal(X[span].shape, dtype=np.float32)
+    return beta / np.linalg.norm(beta)
+
+
+def _fill_correlated(X: Array, blocks: list[slice], rng: np.random.Generator, condition: float) -> Floats:
+    """Returns β. The columns' correlation matrix is loadingsᵀ loadings + own_share · I."""
+    n = X.shape[1]
+    loadings = rng.standard_normal((min(1 + n // 4, _MOST_FACTORS), n))
+    loadings /= np.linalg.norm(loadings, axis=0)
+    largest = np.linalg.norm(loadings, 2) ** 2
+    own_share = largest / (condition**2 - 1 + largest)
+    loadings *= np.sqrt(1 - own_share)
+
+    units, offsets = 10 ** rng.uniform(0, 2, n), 3 * rng.standard_normal(n)
+    units *= np.sqrt(_SQUARED_ROW_LENGTH / (units**2 @ (1 + offsets**2)))
+    # A column's own part is uniform, which is several times quicker to draw than a normal.
+    widths = np.sqrt(12 * own_share) * units
+    mixing, starts, widths = (
+        each.astype(X.dtype) for each in (loadings * units, offsets * units - widths / 2, widths)
+    )
+    for span in blocks:
+        block = rng.random(X[span].shape, dtype=X.dtype)
+        block *= widths
+        block += starts
+        block += rng.standard_normal((len(block), len(mixing)), dtype=X.dtype) @ mixing
+        X[span] = block
+
+    effects = rng.standard_normal(n)
+    deviation = np.sqrt(((loadings @ effects) ** 2).sum() + own_share * effects @ effects)
+    return np.asarray(effects / (deviation * units))
 
 
 def step_size(features: int, batch_size: int) -> float:
@@ -45,7 +108,7 @@ def step_size(features: int, batch_size: int) -> float:
 
 
 def descend(table: Table, backend: Backend | str, *, steps: int, precompute: bool) -> gd.Solution:
-    solver = gd.BatchGD(learning_rate=0.1, max_epochs=steps, tol=None, precompute=precompute)
+    solver = gd.BatchGD(learning_rate=BATCH_RATE, max_epochs=steps, tol=None, precompute=precompute)
     return gd.solve(table.X, table.y, solver, backend=backend, progress=False)
 
 
