@@ -29,7 +29,7 @@ def test_solvers(benchmark, backend, job, dtype):
     passes = 11 if "per pass" in job else 1
     result = measure(
         benchmark,
-        lambda: JOBS[job](placed, backend),
+        lambda: JOBS[job].run(placed, backend),
         placed,
         work=f"backends: {job}",
         passes=passes,
@@ -38,7 +38,7 @@ def test_solvers(benchmark, backend, job, dtype):
     if job == "one gradient":
         assert np.linalg.norm(result) < 10 / np.sqrt(len(table.y))
     else:
-        assert_near_truth(result.coef, table, slack=0.4 if "per pass" in job else 0.1)
+        assert_near_truth(result, table, slack=0.4 if "per pass" in job else 0.1)
 
 
 @each_backend

@@ -67,20 +67,20 @@ def files(table):
                 f"solve, scan of {kind}",
                 "pandas + scikit-learn",
                 lambda path=path: gd.solve(gd.scan(path, "y")).coef,
-                lambda path=path: Ridge(1e-9).fit(*_read(path)).coef_,
+                lambda path=path: Ridge(1e-15).fit(*_read(path)).coef_,
             )
         frame = pd.read_csv(paths["CSV with text"])
         yield Case(
             "solve, scan of a frame with text",
             "pandas + scikit-learn",
             lambda: gd.solve(gd.scan(frame, "y")).coef,
-            lambda: Ridge(1e-9).fit(*_encoded(frame)).coef_,
+            lambda: Ridge(1e-15).fit(*_encoded(frame)).coef_,
         )
         yield from _saved(folder, paths["CSV"])
 
 
 def _saved(folder, csv):
-    fit, model = gd.solve(gd.scan(csv, "y")), Ridge(1e-9).fit(*_read(csv))
+    fit, model = gd.solve(gd.scan(csv, "y")), Ridge(1e-15).fit(*_read(csv))
     saved, pickled, output = folder / "model.json", folder / "model.pickle", folder / "predictions.csv"
     fit.save(saved)
     pickled.write_bytes(pickle.dumps(model))

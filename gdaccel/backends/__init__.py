@@ -1,6 +1,7 @@
 """Passes over rows, for each array library. A library is imported only when its backend is asked for."""
 
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 from gdaccel.backends import numpy
@@ -58,11 +59,14 @@ def available_backends() -> list[str]:
     return names
 
 
-def every_backend() -> list[Backend]:
-    """One for each device of each backend that can run here, NumPy first."""
-    modules = {name: importlib.import_module(f"{__name__}.{name}") for name in available_backends()}
+def every_backend(names: Sequence[str] = ()) -> list[Backend]:
+    """One for each device of the named backends, or of all that can run here. NumPy comes first."""
+    for name in names:
+        get_backend(name)  # raises, with the reason
     return [
-        get_backend(name, device=device) for name, module in modules.items() for device in module.devices()
+        get_backend(name, device=device)
+        for name in sorted(set(names), key=BACKEND_NAMES.index) or available_backends()
+        for device in importlib.import_module(f"{__name__}.{name}").devices()
     ]
 
 

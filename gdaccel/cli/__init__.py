@@ -4,9 +4,11 @@ import io
 import os
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from gdaccel import __version__
 from gdaccel.cli.bench import bench
 from gdaccel.cli.demo import demo
 from gdaccel.cli.fit import fit
@@ -35,6 +37,22 @@ app = typer.Typer(
 )
 for command in (fit, predict, demo, bench, info):
     app.command(cls=ListOptionsCommand)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gdaccel {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

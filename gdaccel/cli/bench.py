@@ -1,52 +1,45 @@
 """`gdaccel bench`"""
 
 import json
-import time
-from collections.abc import Callable, Iterator
+import warnings
 from enum import StrEnum
-from functools import partial
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import typer
 from rich.console import Console
 from rich.progress import track
 
-import gdaccel as gd
 from gdaccel.backends import every_backend
+from gdaccel.cli.info import describe_machine
 from gdaccel.cli.output import note, print_table
 from gdaccel.cli.paths import check_figure_path, save_figure
-from gdaccel.cli.workloads import JOBS, make_table
+from gdaccel.cli.timing import Failure, Timing, time_shape
+from gdaccel.cli.workloads import JOBS
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend
 
-_MOST_RUNS = 5
-_SECONDS_A_CASE = 0.3
 # The table, and a backend's own copy of it.
 _COPIES = 2.2
+_REFERENCE_MATRICES = 6
+_HEADINGS = [
+    "job", "backend", "ms", "formula ms", "over formula", "error", "formula error",
+    "transfer ms", "first call ms", "over NumPy", "with transfer",
+]  # fmt: skip
+_LABELS = 2
+# Together they are too wide for a terminal.
+_TERMINAL_TABLES = slice(_LABELS, 7), slice(7, None)
+_KEY = (
+    "The formula is the job written out in the backend's library, on the same device. "
+    "Errors are relative to a float64 reference."
+)
 
 
 class Dtype(StrEnum):
     float32 = "float32"
     float64 = "float64"
-
-
-class Timing(NamedTuple):
-    """In seconds. The speed-ups are over the NumPy backend."""
-
-    samples: int
-    features: int
-    dtype: str
-    job: str
-    backend: str
-    device: str
-    first_call_seconds: float
-    seconds: float
-    transfer_seconds: float
-    speedup: float
-    speedup_with_transfer: float
 
 
 def bench(
@@ -57,88 +50,104 @@ def bench(
         list[int] | None, typer.Option(min=1, help="Columns; one or more. Default: 16.")
     ] = None,
     dtype: Annotated[Dtype, typer.Option(help="How the data is stored.")] = Dtype.float32,
+    backend: Annotated[
+        list[str] | None, typer.Option(help="numpy, cupy or jax; one or more. Default: all that can run.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a chart of the times here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the times as JSON.")] = False,
+    report: Annotated[
+        bool,
+        typer.Option("--report", help="Print Markdown for a bug report, with the hardware and versions."),
+    ] = False,
 ) -> None:
-    """Time every solver on every backend and device of this machine."""
+    """Time every solver on every backend and device of this machine, beside the bare formula."""
+    if as_json and report:
+        raise ValueError("--json and --report each replace the table; choose one")
     if plot is not None:
         from gdaccel.results.figures import plot_bars
 
         check_figure_path(plot)
-    shapes = list(product(samples or [1_000_000], features or [16]))
+    shapes = list(dict.fromkeys(product(samples or [1_000_000], features or [16])))
     for m, n in shapes:
-        require_bytes(int(_COPIES * m * (n + 1) * np.dtype(dtype).itemsize), f"{m:,} × {n:,} {dtype}")
-    backends, console = every_backend(), Console(stderr=True)
-    cases = (timing for m, n in shapes for timing in _time_shape(m, n, dtype.value, backends))
-    total = len(shapes) * len(backends) * len(JOBS)
-    timings = list(
-        track(
-            cases,
-            "timing",
-            total,
-            auto_refresh=False,
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-    )
+        needed = _COPIES * m * (n + 1) * np.dtype(dtype).itemsize + _REFERENCE_MATRICES * 8 * n**2
+        require_bytes(int(needed), _title(m, n, dtype))
+    with warnings.catch_warnings(record=True) as caught:
+        results = _measure(shapes, dtype.value, every_backend(backend or ()))
+    timings = [each for each in results if isinstance(each, Timing)]
+    problems = [f"error: {each.message}" for each in results if isinstance(each, Failure)]
+    problems += dict.fromkeys(f"warning: {each.message}" for each in caught)
+    by_shape = {_title(*shape): list(own) for shape, own in groupby(timings, lambda each: each[:3])}
+
     if as_json:
         print(json.dumps([timing._asdict() for timing in timings], indent=1))
-    panels: dict[str, dict[str, dict[str, float]]] = {}
-    for m, n in shapes:
-        title, own = f"{m:,} × {n:,} {dtype}", [each for each in timings if each[:2] == (m, n)]
-        for each in own:
-            panels.setdefault(title, {}).setdefault(each.device, {})[each.job] = 1000 * each.seconds
-        if not as_json:
-            _print(title, own)
-    if plot is not None:
+    elif report:
+        print(_markdown(by_shape, problems))
+    else:
+        for title, own in by_shape.items():
+            print(f"{title}\n")
+            for figures in _TERMINAL_TABLES:
+                headings, *rows = (row[:_LABELS] + row[figures] for row in (_HEADINGS, *_rows(own)))
+                print_table(headings, rows, labels=_LABELS)
+                print()
+        print(_KEY)
+    for problem in [] if report else problems:
+        note(problem)
+    if plot is not None and timings:
+        panels: dict[str, dict[str, dict[str, float]]] = {}
+        for each in timings:
+            panels.setdefault(_title(*each[:3]), {}).setdefault(each.device, {})[each.job] = (
+                1000 * each.seconds
+            )
         save_figure(plot_bars(panels, "milliseconds, with the data on the device"), plot)
         note(f"Saved {plot}")
+    if len(timings) < len(results):
+        raise typer.Exit(1)
 
 
-def _time_shape(m: int, n: int, dtype: str, backends: list[Backend]) -> Iterator[Timing]:
-    table = make_table(m, n, dtype)
-    baseline: dict[str, float] = {}
-    for backend in backends:
-        transfer = 0.0 if backend.name == "numpy" else _times(partial(table.on, backend))[1]
-        placed = table.on(backend)
-        for job, run in JOBS.items():
-            first, best = _times(partial(run, placed, backend))
-            base = baseline.setdefault(job, best)
-            yield Timing(
-                m, n, dtype, job, backend.name, backend.describe(),
-                first, best, transfer, base / best, base / (best + transfer),
-            )  # fmt: skip
-        del placed
+def _measure(shapes: list[tuple[int, int]], dtype: str, backends: list[Backend]) -> list[Timing | Failure]:
+    cases = (result for m, n in shapes for result in time_shape(m, n, dtype, backends))
+    total, console = len(shapes) * len(backends) * len(JOBS), Console(stderr=True)
+    hidden = not console.is_terminal
+    return list(
+        track(cases, "timing", total, auto_refresh=False, console=console, transient=True, disable=hidden)
+    )
 
 
-def _times(run: Callable[[], Any]) -> tuple[float, float]:
-    """The first call, which may compile, and the best of those after it."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) <= _MOST_RUNS and sum(times[1:]) < _SECONDS_A_CASE):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return times[0], min(times[1:])
+def _title(m: int, n: int, dtype: str) -> str:
+    return f"{m:,} × {n:,} {dtype}"
 
 
-def _print(title: str, timings: list[Timing]) -> None:
-    print(f"{title}; speed-ups are over {gd.get_backend('numpy').describe()}\n")
-    rows = [
-        [
+def _rows(timings: list[Timing]) -> list[list[str]]:
+    def cell(value: float | None, pattern: str, scale: float = 1) -> str:
+        return "-" if value is None else pattern.format(scale * value)
+
+    def row(each: Timing) -> list[str]:
+        return [
             each.job,
             each.device.partition(",")[0],
-            *(
-                f"{1000 * seconds:,.1f}"
-                for seconds in (each.seconds, each.transfer_seconds, each.first_call_seconds)
-            ),
-            *(f"{ratio:.2f}×" for ratio in (each.speedup, each.speedup_with_transfer)),
+            *(cell(seconds, "{:,.2f}", 1000) for seconds in (each.seconds, each.formula_seconds)),
+            cell(each.formula_seconds, "{:.2f}×", 1 / each.seconds),
+            *(cell(error, "{:.0e}") for error in (each.error, each.formula_error)),
+            *(cell(seconds, "{:,.1f}", 1000) for seconds in (each.transfer_seconds, each.first_call_seconds)),
+            *(cell(ratio, "{:.2f}×") for ratio in (each.speedup, each.speedup_with_transfer)),
         ]
-        for job in JOBS
-        for each in timings
-        if each.job == job
-    ]
-    print_table(
-        ["job", "backend", "ms", "transfer ms", "first call ms", "speed-up", "with transfer"], rows, labels=2
-    )
-    print()
+
+    return [row(each) for job in JOBS for each in timings if each.job == job]
+
+
+def _markdown(by_shape: dict[str, list[Timing]], problems: list[str]) -> str:
+    lines = ["## gdaccel bench", ""]
+    lines += [f"- {name}: {_as_code(text)}" for name, text in describe_machine().items()]
+    rule = [":--"] * _LABELS + ["--:"] * (len(_HEADINGS) - _LABELS)
+    for title, timings in by_shape.items():
+        lines += ["", f"### {title}", ""]
+        lines += [f"| {' | '.join(row)} |" for row in (_HEADINGS, rule, *_rows(timings))]
+    lines += ["", _KEY]
+    if problems:
+        lines += ["", "### Problems", "", *(f"- {_as_code(problem)}" for problem in problems)]
+    return "\n".join(lines)
+
+
+def _as_code(text: str) -> str:
+    """On one line, and never read as markup."""
+    return "`{}`".format(" ".join(text.replace("`", "'").split()))

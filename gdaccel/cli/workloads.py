@@ -1,7 +1,6 @@
 """The data and the jobs that `gdaccel bench` and the repository's benchmarks both time."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -118,14 +117,27 @@ def sweep(table: Table, backend: Backend | str, *, batch_size: int, epochs: int 
     return gd.solve(table.X, table.y, solver, backend=backend, progress=False)
 
 
-# Each returns host values, so the device has finished when it does.
-JOBS: dict[str, Callable[[Table, Backend], Any]] = {
-    "normal equation": lambda table, backend: gd.solve(table.X, table.y, backend=backend),
-    "one gradient": lambda table, backend: gd.gradient(table.X, table.y, table.theta, backend=backend),
-    "batch, 1,000 steps precomputed": lambda table, backend: descend(
-        table, backend, steps=1000, precompute=True
-    ),
-    "batch, 10 steps per pass": lambda table, backend: descend(table, backend, steps=10, precompute=False),
-    "mini-batch 256, one epoch": lambda table, backend: sweep(table, backend, batch_size=256),
-    "SGD, one epoch": lambda table, backend: sweep(table, backend, batch_size=1),
+class Job(NamedTuple):
+    kind: Literal["normal", "gradient", "precomputed", "passes", "epoch"]
+    steps: int = 0
+    batch_size: int = 0
+
+    def run(self, table: Table, backend: Backend) -> Floats:
+        """The coefficients, or their gradient: host values, so the device has finished."""
+        if self.kind == "normal":
+            return gd.solve(table.X, table.y, "normal", backend=backend).coef
+        if self.kind == "gradient":
+            return gd.gradient(table.X, table.y, table.theta, backend=backend)[1:]
+        if self.kind == "epoch":
+            return sweep(table, backend, batch_size=self.batch_size).coef
+        return descend(table, backend, steps=self.steps, precompute=self.kind == "precomputed").coef
+
+
+JOBS = {
+    "normal equation": Job("normal"),
+    "one gradient": Job("gradient"),
+    "batch, 1,000 steps precomputed": Job("precomputed", steps=1000),
+    "batch, 10 steps per pass": Job("passes", steps=10),
+    "mini-batch 256, one epoch": Job("epoch", batch_size=256),
+    "SGD, one epoch": Job("epoch", batch_size=1),
 }

@@ -56,6 +56,9 @@ class JaxBackend(BlockwiseBackend):
         """It must cover transfers as well as calls."""
         return for_passes(self.device)
 
+    def jit(self, function: Callable[..., Any]) -> Any:
+        return jax.jit(function)
+
     def describe(self) -> str:
         return f"JAX {jax.__version__} on {'the CPU' if self.on_cpu else self.device.device_kind}"
 
