@@ -1,5 +1,7 @@
 """What is particular to JAX: precision, compilation, autodiff and its arrays."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +10,11 @@ from numpy.testing import assert_allclose
 
 import gdaccel as gd
 from gdaccel.backends import portable
-from gdaccel.backends.jax import compiled
+from gdaccel.backends.jax import compiled, float32
 from gdaccel.backends.jax.backend import JaxBackend
+from gdaccel.cli.workloads import make_table
 from gdaccel.core.rows import Rows
+from gdaccel.core.sums import Projection
 from tests import strict_jax
 from tests.oracles import qr_theta, scaled_error
 
@@ -42,13 +46,73 @@ def test_host_rows_and_bad_values_under_strict_settings(data):
             gd.solve(X, y, backend="jax")
 
 
-def test_no_product_can_use_tf32():
+@pytest.mark.parametrize(
+    ("run", "arguments", "dtype"),
+    [(portable.gram, [np.zeros(4)], "float64"), (float32.gram, float32.split(np.zeros(4)), "float32")],
+)
+def test_no_product_can_use_tf32(run, arguments, dtype):
     rows = Rows(np.ones((8, 3), np.float32), np.ones((8, 1), np.float32))
     with gd.get_backend("jax").scope():
-        program = str(
-            jax.make_jaxpr(lambda rows: compiled.reduce(portable.gram, 4, rows, 0, 8, np.zeros(4)))(rows)
-        )
+        program = str(jax.make_jaxpr(lambda rows: compiled.reduce(run, 4, rows, 0, 8, *arguments))(rows))
     assert program.count("dot_general") == program.count("precision=(Precision.HIGHEST") > 0
+    assert program.count("dot_general") == program.count(f"preferred_element_type={dtype}")
+
+
+@pytest.fixture
+def slow_card():
+    """The route of a GPU with little float64, on whatever device there is."""
+    backend = JaxBackend(jax.devices()[0])
+    backend.on_cpu, backend.slow_float64 = False, True
+    return backend
+
+
+def test_cards_with_little_float64_are_known_by_their_compute_capability():
+    cards = {"7.5": True, "8.0": False, "8.9": True, "9.0": False, "12.0": True, "gfx90a": False}
+    assert {
+        each: float32.has_slow_float64(SimpleNamespace(compute_capability=each)) for each in cards
+    } == cards
+    assert not float32.has_slow_float64(jax.devices("cpu")[0])
+
+
+@pytest.mark.parametrize(
+    ("n", "on_device", "weighted"), [(20, True, False), (70, False, True), (520, True, False)]
+)
+def test_float32_products_are_as_accurate_as_they_claim(slow_card, rng, n, on_device, weighted):
+    # Repeated rows make every addition round the same way; the offsets need both parts of the shift.
+    distinct = np.column_stack([rng.normal(1e4, 1, (3, n)).astype("f4"), rng.normal(1e13, 1, 3)])
+    values = distinct.repeat(3000, axis=0)
+    w, shift = rng.random(3).repeat(3000) if weighted else np.ones(9000), distinct.mean(axis=0)
+    rows = Rows(values[:, :n].astype("f4"), values[:, n:], w if weighted else None)
+    rows = rows.map(slow_card.to_device) if on_device else rows
+    Z = np.column_stack([np.ones(3), distinct - shift])
+    expected = (Z.T * w.reshape(3, -1).sum(axis=1)) @ Z
+    lengths = np.sqrt(expected.diagonal())
+    sums = slow_card.gram(rows, shift, rough=True)
+    error = (abs(sums.products - expected[:-1]) / lengths / lengths[:-1, None]).max()
+    assert sums.rounding / 100 < error < sums.rounding < 1e-4
+    assert_allclose(sums.target_squares, expected[-1, -1], rtol=sums.rounding)
+    assert_allclose(sums.tally, [w.sum(), 9000, 0])
+
+
+@pytest.mark.parametrize(("condition", "unit"), [(10, 1), (60, 1), (1000, 1), (10, 1e25), (10, 1e-25)])
+def test_a_card_with_little_float64_keeps_the_guarantee(slow_card, condition, unit):
+    X, y, _ = make_table(9000, 20, "float32", condition=condition)
+    X *= np.float32(unit)
+    fit = gd.solve(*map(slow_card.to_device, (X, y)), backend=slow_card)
+    assert scaled_error(X, fit.coef, qr_theta(X, y)[1:]) < 1e-6
+
+
+def test_the_last_short_block_is_computed_only_by_the_piece_that_ends_the_rows():
+    sizes = []
+
+    def counted(xp, rows):
+        jax.debug.callback(lambda: sizes.append(rows.size))
+        return Projection(rows.X.sum(), rows.Y.sum())
+
+    rows = Rows(np.ones((11, 1)), np.ones((11, 1)))
+    totals = [float(compiled.reduce(counted, 4, rows, *span).outer) for span in ((0, 4), (4, 11))]
+    jax.effects_barrier()
+    assert (totals, sorted(sizes)) == ([4, 7], [3, 4, 4])
 
 
 def test_float32_values_are_not_rounded(real_backend, rng):

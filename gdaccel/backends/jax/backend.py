@@ -12,7 +12,7 @@ import numpy as np
 from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend, can_chain, row_shares
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, row_major
-from gdaccel.backends.jax import compiled, differentiated, narrow
+from gdaccel.backends.jax import compiled, differentiated, float32, narrow
 from gdaccel.backends.jax.batched import JaxPasses
 from gdaccel.backends.jax.settings import for_passes
 from gdaccel.backends.threads import reduce_rows
@@ -40,6 +40,7 @@ class JaxBackend(BlockwiseBackend):
     def __init__(self, device: Any, autodiff: bool = False) -> None:
         self.device, self.autodiff = device, autodiff
         self.on_cpu = device.platform == "cpu"
+        self.slow_float64 = float32.has_slow_float64(device)
         self.block_values = _CPU_BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
 
     def __repr__(self) -> str:
@@ -113,6 +114,9 @@ class JaxBackend(BlockwiseBackend):
         return JaxPasses(self.to_device, self.on_cpu, features)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
+        if rough and self.slow_float64 and float32.pays(rows):
+            block = float32.block_rows(rows.width, self.block_values)
+            return self.reduce(float32.gram, rows, block, *float32.split(shift))
         if self.on_cpu and rows.width <= narrow.WIDEST_GRAM:
             return self.reduce(narrow.gram, rows, narrow.BLOCK_ROWS, shift)
         if self.on_cpu and rough and rows.X.dtype == np.float32 and rows.X.shape[1] >= _ROUGH_FEATURES:

@@ -34,11 +34,13 @@ def reduce(
             jnp, rows.map(lambda array: lax.dynamic_slice_in_dim(array, number * block, block)), *arguments
         )
 
-    total = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, start))
-    if left := rows.size % block:
-        last = rows.take(slice(rows.size - left, None))
-        sums = run(jnp, last, *arguments)
-        total = jax.tree.map(partial(jnp.where, stop == rows.size), sums, total)
+    def nothing() -> Any:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, start))
+
+    def of_tail() -> Any:
+        return run(jnp, rows.take(slice(rows.size - rows.size % block, None)), *arguments)
+
+    total = lax.cond(stop == rows.size, of_tail, nothing) if rows.size % block else nothing()
     return lax.fori_loop(start // block, stop // block, lambda i, total: total.merge(of_block(i)), total)
 
 
