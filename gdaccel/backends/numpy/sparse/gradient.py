@@ -3,7 +3,8 @@
 import numpy as np
 
 from gdaccel.backends import portable
-from gdaccel.backends.numpy.compiling import fast_subroutine, kernel, subroutine
+from gdaccel.backends.numpy.compiling import kernel, subroutine
+from gdaccel.backends.numpy.simd import LINE_BYTES, Buffer, Value, loop, vectorised
 from gdaccel.backends.numpy.sparse.pieces import Totals, arrays, over_pieces, target_of, weights_of
 from gdaccel.backends.sparse.split import Split
 from gdaccel.core.rows import Array, Floats, Rows
@@ -12,7 +13,9 @@ from gdaccel.core.sums import Slope
 
 # Running sums are set aside after this many rows, or once that costs little, so that they stay short.
 _FEWEST_SUMMED_ROWS = 256
-_SUMMED_ENTRIES_PER_COLUMN = 16
+_SUMMED_ENTRIES_PER_COLUMN = 32
+# The processor's own prefetcher loses the stream among the scattered reads of β.
+_ENTRIES_AHEAD = 512
 
 
 def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slope:
@@ -24,21 +27,23 @@ def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slop
 
     def work(span: slice) -> Totals:
         w, sums = weights_of(rows, span), np.zeros((count, 2 + d + (0 if loss_only else n)))
-        recent = np.zeros(sums.shape[1]) if span.stop - span.start > run else None
-        for j, total in enumerate(sums):
+        table, dense_sums = np.empty(0 if loss_only else 2 * n), np.zeros(d)
+        for j, totals in enumerate(sums):
             y = target_of(rows, span, j % rows.Y.shape[1])
             _accumulate(
                 *arrays(X, span), split.values[span], split.dense_shift, y, w, sparse[j], dense[j],
-                offsets[j], thetas[0, j], run, total[:0] if recent is None else recent, total,
+                offsets[j], thetas[0, j], run, table, dense_sums, totals,
             )  # fmt: skip
         return Totals((sums, portable.tally(np, Rows(y, y, w if len(w) else None))))
 
     sums, tally = over_pieces(work, X, setup=0 if loss_only else n).parts
-    zeros = np.zeros(thetas.shape)
-    products = (
-        zeros if loss_only else split.assemble(np, sums[:, 1], sums[:, 2 + d :].T, sums[:, 2 : 2 + d].T)
+    zeros, (squares, total), products = np.zeros(thetas.shape), sums.T[:2], sums.T[2:]
+    return Slope(
+        tally,
+        squares.copy(),
+        zeros if loss_only else split.assemble(np, total, products[d:], products[:d]),
+        zeros,
     )
-    return Slope(tally, sums[:, 0].copy(), products, zeros)
 
 
 def predict(X: SparseMatrix, theta: Floats) -> Floats:
@@ -53,64 +58,79 @@ def predict(X: SparseMatrix, theta: Floats) -> Floats:
     return result
 
 
+@vectorised
+def prefetch(array: Buffer, first: Value, count: Value) -> None:
+    """Every cache line of array[first : first + count] but perhaps the last. It may lie past the end."""
+    for at in loop(count, LINE_BYTES // array.itemsize):
+        array.prefetch(first + at)
+
+
 @subroutine
-def row_product(data: Array, indices: Array, first: np.uint64, stop: np.uint64, beta: Array) -> float:
-    """Two sums, so that each addition need not wait for the last."""
+def row_product(
+    data: Array, indices: Array, first: np.uint64, stop: np.uint64, beta: Array, step: int
+) -> float:
+    """With βⱼ at beta[step · j]. There are two sums, so that each addition need not wait for the last."""
     even = odd = 0.0
-    one = np.uint64(1)
+    one, stride = np.uint64(1), np.uint64(step)
     while first + one < stop:
-        even += data[first] * beta[np.uint64(indices[first])]
-        odd += data[first + one] * beta[np.uint64(indices[first + one])]
+        even += data[first] * beta[stride * np.uint64(indices[first])]
+        odd += data[first + one] * beta[stride * np.uint64(indices[first + one])]
         first += np.uint64(2)
     if first < stop:
-        even += data[first] * beta[np.uint64(indices[first])]
+        even += data[first] * beta[stride * np.uint64(indices[first])]
     return even + odd
 
 
-@fast_subroutine
-def _dense_product(values: Array, i: int, shift: Array, beta: Array) -> float:
-    total = 0.0
-    for j in range(np.uint64(len(shift))):
-        total += _difference(values[i, j], shift[j]) * beta[j]
-    return total
-
-
 @subroutine
-def _difference(a: float, b: float) -> float:
-    """Kept apart from the sum around it, which may be reordered."""
-    return a - b
+def _prefetch_ahead(data: Array, indices: Array, first: np.uint64, stop: np.uint64) -> None:
+    prefetch(data, np.int64(first) + _ENTRIES_AHEAD, np.int64(stop - first))
+    prefetch(indices, np.int64(first) + 2 * _ENTRIES_AHEAD, np.int64(stop - first))
 
 
 @kernel(inputs=0)
 def _accumulate(
     data: Array, indices: Array, starts: Array, values: Array, shift: Array, y: Array, w: Array, beta: Array,
-    dense_beta: Array, offset: float, intercept: float, run: int, recent: Array, totals: Array,
+    dense_beta: Array, offset: float, intercept: float, run: int, table: Array, dense_sums: Array, totals: Array,
 ) -> None:  # fmt: skip
-    """Adds [Σ w r², Σ w r, the dense columns' products, the sparse ones' if there is room] to `totals`."""
-    sums = recent if len(recent) else totals
-    dense_sums, sparse_sums = sums[2 : 2 + len(shift)], sums[2 + len(shift) :]
+    """Adds [Σ w r², Σ w r, the dense columns' products, the sparse ones'] to `totals`.
+
+    `table` keeps each βⱼ beside its running sum, so that both share a cache line. Without one, only the
+    first two totals are made.
+    """
+    d, one, two = np.uint64(len(shift)), np.uint64(1), np.uint64(2)
+    columns, sparse_totals = range(np.uint64(len(table) // 2)), totals[2 + len(shift) :]
+    for j in columns:
+        table[two * j], table[two * j + one] = beta[j], 0.0
     for begin in range(0, len(y), run):
         squares = total = 0.0
-        for i in range(begin, min(begin + run, len(y))):
-            first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
-            fitted = row_product(data, indices, first, stop, beta) + offset
-            if len(shift):
-                fitted += _dense_product(values, i, shift, dense_beta)
+        for i in range(np.uint64(begin), np.uint64(min(begin + run, len(y)))):
+            first, stop = np.uint64(starts[i]), np.uint64(starts[i + one])
+            _prefetch_ahead(data, indices, first, stop)
+            fitted = offset
+            for j in range(d):
+                fitted += (values[i, j] - shift[j]) * dense_beta[j]
+            if len(table):
+                fitted += row_product(data, indices, first, stop, table, 2)
+            else:
+                fitted += row_product(data, indices, first, stop, beta, 1)
             # The intercept meets y first: when both are large, they cancel exactly.
             residual = fitted + (intercept - y[i])
             weighted = residual * w[i] if len(w) else residual
             squares += weighted * residual
             total += weighted
-            if len(sparse_sums):
+            if len(table):
                 for at in range(first, stop):
-                    sparse_sums[np.uint64(indices[at])] += weighted * data[at]
-                for j in range(np.uint64(len(shift))):
+                    table[two * np.uint64(indices[at]) + one] += weighted * data[at]
+                for j in range(d):
                     dense_sums[j] += weighted * (values[i, j] - shift[j])
         totals[0] += squares
         totals[1] += total
-        for j in range(np.uint64(len(recent))):
-            totals[j] += recent[j]
-            recent[j] = 0.0
+        for j in range(d):
+            totals[two + j] += dense_sums[j]
+            dense_sums[j] = 0.0
+        for j in columns:
+            sparse_totals[j] += table[two * j + one]
+            table[two * j + one] = 0.0
 
 
 @kernel(inputs=0)
@@ -118,5 +138,6 @@ def _predict(
     data: Array, indices: Array, starts: Array, beta: Array, intercept: float, result: Array, target: int
 ) -> None:
     for i in range(len(result)):
-        fitted = row_product(data, indices, np.uint64(starts[i]), np.uint64(starts[i + 1]), beta)
-        result[i, target] = fitted + intercept
+        first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
+        _prefetch_ahead(data, indices, first, stop)
+        result[i, target] = row_product(data, indices, first, stop, beta, 1) + intercept

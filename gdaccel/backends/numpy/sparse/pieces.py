@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdaccel.backends.threads import reduce_rows
+from gdaccel.backends.threads import reduce_rows, thread_limit
 from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import S
@@ -30,9 +30,9 @@ class Totals(NamedTuple):
 def over_pieces(work: Callable[[slice], S], X: SparseMatrix, setup: float = 0) -> S:
     """Merges `work` over ranges of rows. Each call costs as much as `setup` entries, whatever its length."""
     length = 2 + X.row_length
-    # Two threads repay a setup sooner than further pieces do.
-    least = max(_THREAD_ENTRIES, 2 * setup, min(32 * setup, length * len(X) / 2 - 64 * length))
-    most = max(_PIECE_ENTRIES, 32 * setup)
+    # A piece for each thread repays its setup sooner than further pieces, which only even out the load.
+    least = max(_THREAD_ENTRIES, 2 * setup, min(128 * setup, length * (len(X) // thread_limit())))
+    most = max(_PIECE_ENTRIES, 128 * setup)
     return reduce_rows(work, len(X), least=max(1, int(least / length)), most=max(1, int(most / length)))
 
 

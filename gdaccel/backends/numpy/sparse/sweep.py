@@ -8,8 +8,7 @@ form a group, and θ = scale · stored + drift · mean, with one `scale` and one
 import numpy as np
 
 from gdaccel.backends.numpy.compiling import kernel, subroutine
-from gdaccel.backends.numpy.simd import LINE_BYTES, Buffer, Value, loop, vectorised
-from gdaccel.backends.numpy.sparse.gradient import row_product
+from gdaccel.backends.numpy.sparse.gradient import prefetch, row_product
 from gdaccel.backends.numpy.sparse.pieces import arrays, target_of, weights_of
 from gdaccel.backends.numpy.sweep import row_numbers
 from gdaccel.backends.sparse.split import Split
@@ -65,11 +64,10 @@ def _tables(split: Split, beta: Floats, decay: Floats, basis: Floats | None) -> 
     return features, groups, np.array([each[split.columns] for each in (beta, basis, decay)])
 
 
-@vectorised
-def _prefetch(array: Buffer, first: Value, count: Value) -> None:
-    for at in loop(count, LINE_BYTES // array.itemsize):
-        array.prefetch(first + at)
-    array.prefetch(first + count - 1)
+@subroutine
+def _prefetch(array: Array, first: int, count: int) -> None:
+    prefetch(array, first, count)
+    prefetch(array, first + count - 1, 1)
 
 
 @subroutine
@@ -77,10 +75,10 @@ def _look_ahead(
     data: Array, indices: Array, starts: Array, y: Array, w: Array, index: Array, at: int
 ) -> None:
     row = index[np.uint64(at + 2 * _AHEAD)]
-    _prefetch(starts, row, 1)
-    _prefetch(y, row, 1)
+    _prefetch(starts, row, 2)
+    prefetch(y, row, 1)
     if len(w):
-        _prefetch(w, row, 1)
+        prefetch(w, row, 1)
     row = index[np.uint64(at + _AHEAD)]
     first = starts[np.uint64(row)]
     count = min(starts[np.uint64(row + 1)] - first, _PREFETCHED_ENTRIES)
@@ -110,7 +108,7 @@ def _textbook(
             _look_ahead(data, indices, starts, y, w, index, begin + i)
             row = np.uint64(index[np.uint64(begin + i)])
             first, stop = np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])
-            residual = scale * row_product(data, indices, first, stop, stored) + (
+            residual = scale * row_product(data, indices, first, stop, stored, 1) + (
                 constant * intercept - y[row]
             )
             steps[i] = residual * (share * w[row] if len(w) else share)
