@@ -73,27 +73,35 @@ class SparseBackend(BlockwiseBackend):
         return block._replace(X=block.X.toarray())
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
+        n, k = rows.X.shape[1], rows.Y.shape[1]
+        with self.scope():
+            split = self.split(rows, shift[:n])
+        d, lazy, (_, sums, squares, longest) = (
+            len(split.columns),
+            split.sparse_shift,
+            self.unshifted_sums(rows),
+        )
+        # The dense pass needs at least one column.
+        values, dense_shift = (split.values, split.dense_shift) if d else (rows.Y, shift[n:])
+        dense = self.dense.moments(rows._replace(X=values), np.append(dense_shift, shift[n:]))
+        weight = dense.tally[0]
+        squares = np.append(squares - lazy * (2 * sums - weight * lazy), dense.squares[-k:])
+        sums = np.append(sums - weight * lazy, dense.sums[-k:])
+        sums[split.columns], squares[split.columns] = dense.sums[:d], dense.squares[:d]
+        return ColumnSums(dense.tally, sums, squares, longest)
+
+    def unshifted_sums(self, rows: Rows) -> ColumnSums:
+        """Of X alone, and with no tally."""
         xp, n = self.xp, rows.X.shape[1]
 
-        def run(split: Split, block: Rows, target_shift: Array) -> ColumnSums:
-            tally, lazy = portable.tally(xp, block), split.sparse_shift
-            sums, squares, longest = self.column_sums(block)
-            sums, squares = sums - tally[0] * lazy, squares - lazy * (2 * sums - tally[0] * lazy)
-            V = xp.concatenate([split.shifted_values(), block.Y - target_shift], axis=1).T.copy()
-            weighted, d = V if block.w is None else V * block.w, len(split.columns)
-            sums, squares = (xp.concatenate([each, target_shift]) for each in (sums, squares))
-            for whole, own in ((sums, weighted.sum(axis=1)), (squares, (weighted * V).sum(axis=1))):
-                whole[split.columns], whole[n:] = own[:d], own[d:]
-            return ColumnSums(tally, sums, squares, longest)
+        def run(_: Split, block: Rows) -> ColumnSums:
+            X, weights = block.X, weigh(block, xp.ones((block.size, 1)))
+            squared = X.with_data(X.data.astype("float64") ** 2)
+            sums, squares = (self.multiply(each, weights, transposed=True)[:, 0] for each in (X, squared))
+            lengths = weights * (1 + self.multiply(squared, xp.ones((n, 1))))
+            return ColumnSums(xp.zeros(3), sums, squares, lengths.max())
 
-        return self.sum_blocks(run, rows, shift[:n], rows.Y.shape[1], shift[n:])
-
-    def column_sums(self, block: Rows) -> tuple[Array, Array, Array]:
-        """Σ w x, Σ w x² and the largest w ‖[1, x]‖², on the device."""
-        xp, X = self.xp, block.X
-        squared, weights = X.with_data(X.data.astype("float64") ** 2), weigh(block, xp.ones((len(X), 1)))
-        sums, squares = (self.multiply(each, weights, transposed=True)[:, 0] for each in (X, squared))
-        return sums, squares, (weights * (1 + self.multiply(squared, xp.ones((X.shape[1], 1))))).max()
+        return self.sum_blocks(run, rows, np.zeros(n), 1)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         xp, n = self.xp, rows.X.shape[1]

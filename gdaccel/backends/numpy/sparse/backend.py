@@ -12,7 +12,7 @@ from gdaccel.backends.sparse.backend import SparseBackend
 from gdaccel.backends.threads import reduce_rows
 from gdaccel.core.rows import Array, Floats, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
-from gdaccel.core.sums import Gram, S, Slope
+from gdaccel.core.sums import ColumnSums, Gram, S, Slope
 from gdaccel.core.updates import Epochs, Updates
 
 # Below these sizes a job does not repay loading Numba: its entries, or the values of its dense copy.
@@ -76,10 +76,10 @@ class NumpySparseBackend(SparseBackend):
             return _load("columns").dense_columns(X, columns)
         return super().dense_columns(X, columns)
 
-    def column_sums(self, block: Rows) -> tuple[Array, Array, Array]:
-        if self._compiles(block.X):
-            return _load("columns").column_sums(block)
-        return super().column_sums(block)
+    def unshifted_sums(self, rows: Rows) -> ColumnSums:
+        if self._compiles(rows.X):
+            return _load("columns").unshifted_sums(rows)
+        return super().unshifted_sums(rows)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         if self._compiled is False:

@@ -7,13 +7,16 @@ from gdaccel.backends.numpy.sparse.pieces import Totals, arrays, over_pieces, we
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.rows import Array, Floats, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
+from gdaccel.core.sums import ColumnSums
 
 
-def column_sums(rows: Rows) -> tuple[Floats, Floats, Floats]:
-    """Σ w x, Σ w x² and the largest w ‖[1, x]‖², on the calling thread."""
-    sums, span = np.zeros((rows.X.shape[1], 2)), slice(0, rows.size)
-    longest = _add_columns(*arrays(rows.X, span), weights_of(rows, span), sums)
-    return sums[:, 0], sums[:, 1], np.asarray(longest)
+def unshifted_sums(rows: Rows) -> ColumnSums:
+    def work(span: slice) -> ColumnSums:
+        sums = np.zeros((rows.X.shape[1], 2))
+        longest = _add_columns(*arrays(rows.X, span), weights_of(rows, span), sums)
+        return ColumnSums(np.zeros(3), sums[:, 0], sums[:, 1], np.float64(longest))
+
+    return over_pieces(work, rows.X, setup=rows.X.shape[1])
 
 
 def has_repeats(X: SparseMatrix) -> bool:

@@ -90,7 +90,8 @@ def _prefetch_ahead(data: Array, indices: Array, first: np.uint64, stop: np.uint
 @kernel(inputs=0)
 def _accumulate(
     data: Array, indices: Array, starts: Array, values: Array, shift: Array, y: Array, w: Array, beta: Array,
-    dense_beta: Array, offset: float, intercept: float, run: int, table: Array, dense_sums: Array, totals: Array,
+    dense_beta: Array, offset: float, intercept: float, run: int,
+    table: Array, dense_sums: Array, totals: Array,
 ) -> None:  # fmt: skip
     """Adds [Σ w r², Σ w r, the dense columns' products, the sparse ones'] to `totals`.
 
