@@ -1,18 +1,21 @@
 """Fast, accurate linear least squares on NumPy, CuPy and JAX."""
 
 from gdaccel.api.accumulator import Accumulator
-from gdaccel.api.calculus import check_gradient, convexity, cost, gradient, hessian
-from gdaccel.api.paths import ridge_path
+from gdaccel.api.calculus import Convexity, GradientCheck, check_gradient, convexity, cost, gradient, hessian
+from gdaccel.api.load import load
+from gdaccel.api.paths import RidgeChoice, RidgePath, ridge_path, tune_ridge
 from gdaccel.api.solve import solve
 from gdaccel.backends import available_backends, get_backend
 from gdaccel.core.errors import BackendUnavailableError, ConvergenceWarning, DivergenceError
+from gdaccel.core.history import History
+from gdaccel.core.migrations import register_old_modules
 from gdaccel.results.comparing import plot
-from gdaccel.results.saving import load
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.batch import BatchGD
-from gdaccel.solvers.normal import NormalEquation
-from gdaccel.solvers.schedules import InverseScaling, InverseTime
-from gdaccel.solvers.stochastic import SGD, MiniBatchGD
+from gdaccel.results.summary import Summary
+from gdaccel.solvers.descent.batch import BatchGD
+from gdaccel.solvers.descent.schedules import InverseScaling, InverseTime
+from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD
+from gdaccel.solvers.direct.normal import NormalEquation
 from gdaccel.sources.tables.scan import scan
 
 __version__ = "0.1.0"
@@ -23,12 +26,18 @@ __all__ = [
     "BackendUnavailableError",
     "BatchGD",
     "ConvergenceWarning",
+    "Convexity",
     "DivergenceError",
+    "GradientCheck",
+    "History",
     "InverseScaling",
     "InverseTime",
     "MiniBatchGD",
     "NormalEquation",
+    "RidgeChoice",
+    "RidgePath",
     "Solution",
+    "Summary",
     "available_backends",
     "check_gradient",
     "convexity",
@@ -41,4 +50,7 @@ __all__ = [
     "ridge_path",
     "scan",
     "solve",
+    "tune_ridge",
 ]
+
+register_old_modules(__name__)

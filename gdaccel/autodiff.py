@@ -7,8 +7,9 @@ from typing import Any
 from gdaccel.backends import get_backend
 from gdaccel.core.rows import Array, Rows
 from gdaccel.core.settings import require_flag, require_number
-from gdaccel.sources.inputs import Matrix
-from gdaccel.sources.memory import require_same_rows, schema_of
+from gdaccel.inputs.arrays import Matrix
+from gdaccel.inputs.memory import schema_of
+from gdaccel.sources.memory import require_same_rows
 
 try:
     import jax

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import gdaccel as gd
 from gdaccel.api import accumulator
-from gdaccel.solvers import factor
+from gdaccel.solvers.moments import r_factor
 from tests.datasets import NIST_SETS, correct_digits, nist
 from tests.oracles import conditioned, exact_theta, objective, qr_theta, scaled_error
 
@@ -24,7 +24,7 @@ def route(request, monkeypatch):
     if request.param != "waiting":
         monkeypatch.setattr(accumulator, "is_small", lambda schema, size: False)
     if request.param == "gram":
-        monkeypatch.setattr(factor, "_FEWEST_GRAM_VALUES", 0)
+        monkeypatch.setattr(r_factor, "_FEWEST_GRAM_VALUES", 0)
 
 
 def accumulate(X, y, chunks, w=None, backend="auto"):

@@ -73,11 +73,12 @@ def test_wide_data(rng, solver):
 @each_solver
 @pytest.mark.parametrize("l2", [0, 1.0])
 def test_too_many_features_for_a_matrix(rng, monkeypatch, solver, l2):
-    monkeypatch.setattr(problem, "_MOST_FACTORED_FEATURES", 0)
-    monkeypatch.setattr(problem, "measure_covariance", None)
     X = (rng.standard_normal((3000, 12)) + rng.standard_normal((3000, 1)) + 5) * np.geomspace(1e-2, 1e2, 12)
     y = X @ rng.standard_normal(12) + rng.standard_normal(3000)
-    assert_optimal(gd.solve(X, y, solver, l2=l2), solver, X, y, gd.solve(X, y, l2=l2).theta, l2=l2)
+    best = gd.solve(X, y, l2=l2).theta
+    monkeypatch.setattr(problem, "_MOST_FACTORED_FEATURES", 0)
+    monkeypatch.setattr(problem, "measure_moments", None)
+    assert_optimal(gd.solve(X, y, solver, l2=l2), solver, X, y, best, l2=l2)
 
 
 @each_solver

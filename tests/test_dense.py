@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gdaccel.solvers import dense
+from gdaccel.solvers.moments import dense
 from tests.oracles import conditioned
 
 

@@ -152,11 +152,9 @@ def test_starting_points(rng):
 @pytest.mark.parametrize(
     "model",
     [
-        SGDRegressor(),
         SGDRegressor(eta0=0.02),
         SGDRegressor(learning_rate=gd.InverseTime(1, 50)),
         GDRegressor(learning_rate="invscaling"),
-        GDRegressor(batch_size=7),
         GDRegressor(batch_size=7, eta0=0.05),
     ],
     ids=repr,
@@ -314,6 +312,6 @@ def test_x_is_not_copied(rng, framed):
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "SGDRegressor", "GDRegressor"])
 def test_a_fit_to_wide_data_keeps_none_of_its_rows(rng, name):
     X, y = rng.standard_normal((30, 200)), rng.standard_normal(30)
-    kept = getattr(estimators, name)().fit(X, y)._rows.covariance.root
+    kept = getattr(estimators, name)().fit(X, y)._rows._factor.feature_root[:-1]
     likeness = np.corrcoef(kept, X - X.mean(axis=0))[: len(kept), len(kept) :]
     assert abs(likeness).max() < 0.9

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import gdaccel as gd
-from gdaccel.results.writing import whole_file
+from gdaccel.results.storage.writing import whole_file
 
 VERSION_1 = Path(__file__).parent / "data" / "model-v1.json"
 
@@ -103,7 +103,7 @@ def test_any_field_missing_or_of_the_wrong_kind_is_refused(tmp_path):
         (lambda text: b"x,y\n1,2\n", "not JSON"),
         (lambda text: pickle.dumps({"theta": 1}), "not a gdaccel model"),
         (lambda text: b'{"a":' * 100_000, "JSON is invalid"),
-        (lambda text: text.replace(b'"version": 1', b'"version": 2'), "version 2, which is newer"),
+        (lambda text: text.replace(b'"version": 1', b'"version": 3'), "version 3, which is newer"),
         (lambda text: text.replace(b'"rank"', b'"theta": [0, 0], "rank"'), "'theta' appears twice"),
         (lambda text: text.replace(b'"theta": [2.0', b'"theta": [NaN', 1), "theta must be made of finite"),
     ],

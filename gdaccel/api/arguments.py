@@ -4,38 +4,67 @@ from typing import Any
 
 import numpy as np
 
-from gdaccel.backends import backend_for
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
+from gdaccel.inputs.arrays import read_argument, to_host
+from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
-from gdaccel.sources.inputs import read_argument
+
+
+def host_array(value: Any, argument: str) -> Floats:
+    """A float64 copy on the host."""
+    if isinstance(value, str):
+        raise TypeError(f"{argument} must hold numbers, not {value!r}")
+    values = np.asarray(value) if isinstance(value, float | int) else read_argument(value, argument).values
+    return np.array(to_host(values), dtype=np.float64)
 
 
 def host_floats(value: Any, argument: str) -> Floats:
     """A finite float64 copy on the host."""
-    if isinstance(value, str):
-        raise TypeError(f"{argument} must hold numbers, not {value!r}")
-    values = np.asarray(value) if isinstance(value, float | int) else read_argument(value, argument).values
-    if not isinstance(values, np.ndarray):
-        backend = backend_for(values)
-        values = backend.to_host(backend.adopt(values))
-    values = values.astype(np.float64)
+    values = host_array(value, argument)
     if not np.isfinite(values).all():
         raise ValueError(f"{argument} must be finite, but holds {values[~np.isfinite(values)][0]}")
     return values
 
 
-def pose(source: Source, fit_intercept: bool, l2: Any) -> Problem:
+def is_numeric_frame(data: Any) -> bool:
+    from gdaccel.inputs.frames import read_frame
+
+    try:
+        return read_frame(data, "X") is not None
+    except TypeError:
+        return False
+
+
+def problem_of(source: Source, fit_intercept: bool, l2: Any) -> Problem:
     require_flag("fit_intercept", fit_intercept)
-    k = source.schema.targets
-    if type(l2) is float and 0 <= l2 < np.inf:
-        return Problem(source, bool(fit_intercept), np.array([l2] * k))
-    penalties = host_floats(l2, "l2")
-    if penalties.shape not in ((), (k,)):
+    return Problem(source, Penalty(per_target(l2, "l2", source.schema.targets)), bool(fit_intercept))
+
+
+def per_target(value: Any, argument: str, targets: int) -> Floats:
+    """A penalty's strength for each target."""
+    if type(value) is float and 0 <= value < np.inf:
+        return np.array([value] * targets)
+    strengths = host_floats(value, argument)
+    if strengths.shape not in ((), (targets,)):
         raise ValueError(
-            f"l2 must be a number, or one for each of the {k} targets; it has shape {penalties.shape}"
+            f"{argument} must be a number, or one for each of the {targets} targets; "
+            f"it has shape {strengths.shape}"
         )
-    if penalties.min() < 0:
-        raise ValueError(f"l2 must be ≥ 0, not {penalties.min()}")
-    return Problem(source, bool(fit_intercept), np.full(k, penalties))
+    return np.full(targets, _not_negative(strengths, argument))
+
+
+def penalty_list(values: Any, argument: str) -> Floats:
+    if values is None:
+        raise TypeError(f"{argument} is required")
+    penalties = np.atleast_1d(host_floats(values, argument))
+    if penalties.ndim != 1 or not len(penalties):
+        raise ValueError(f"{argument} must be a list of one or more numbers; it has shape {penalties.shape}")
+    return _not_negative(penalties, argument)
+
+
+def _not_negative(values: Floats, argument: str) -> Floats:
+    if values.min() < 0:
+        raise ValueError(f"{argument} must be ≥ 0, not {values.min()}")
+    return values

@@ -9,24 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from gdaccel.api.arguments import host_floats, pose
+from gdaccel.api.arguments import host_floats, problem_of
 from gdaccel.backends import get_backend
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Rows
-from gdaccel.results.layout import Layout
-from gdaccel.results.opening import open_source
-from gdaccel.results.partitioned import is_dask, open_dask
-from gdaccel.solvers.curvature import factorise
+from gdaccel.inputs.opening import open_source
+from gdaccel.results.shapes import UserShapes
 from gdaccel.solvers.problem import Point, Problem
-from gdaccel.sources.inputs import read_argument
 
 # Both gradients are computed in float64, whatever the data's dtype.
 _GRADIENT_TOLERANCE = 1e-10
 _BLOCK_VALUES = 1 << 20
 
 
+@public
 @dataclass(frozen=True, eq=False)
-class Convexity:
+class Convexity(Versioned):
     """J is always convex. It is strictly so, with one minimiser, when the Hessian has full rank."""
 
     strictly_convex: bool
@@ -34,8 +33,9 @@ class Convexity:
     max_learning_rate: float  # 2 / λmax: batch descent diverges above it
 
 
+@public
 @dataclass(frozen=True, eq=False)
-class GradientCheck:
+class GradientCheck(Versioned):
     """`relative_error` is measured against the size of the terms summed, ‖|X|ᵀ(|X||θ| + |y|)‖ / m."""
 
     analytic: Floats
@@ -52,8 +52,8 @@ def cost(
     >>> cost([1, 2], [1, 4], [1.0])
     1.0
     """
-    _, layout, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2, loss_only=True)
-    return layout.per_target(point.loss)
+    _, shapes, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2, loss_only=True)
+    return shapes.per_target(point.loss)
 
 
 def gradient(
@@ -64,8 +64,8 @@ def gradient(
     >>> gradient([1, 2], [1, 4], [1.0])
     array([-2.])
     """
-    _, layout, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2)
-    return layout.to_user(point.gradient)
+    _, shapes, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2)
+    return shapes.to_user(point.gradient)
 
 
 def hessian(
@@ -92,10 +92,7 @@ def convexity(
     problem = _without_target(X, sample_weight, backend, fit_intercept, l2)
     eigenvalues = np.maximum(eigvalsh(_hessian(problem)), 0)
     with np.errstate(all="ignore"):
-        strict = problem.penalised or (
-            factorise(problem.source, problem.covariance, problem.l2, problem.fit_intercept)[0].rank
-            == problem.features
-        )
+        strict = problem.penalty.is_active or problem.factorisation.rank == problem.features
         return Convexity(bool(strict), eigenvalues, float(2 / eigenvalues[-1]))
 
 
@@ -106,9 +103,9 @@ def check_gradient(
     differentiator: Any = get_backend("jax", autodiff=True)
     if getattr(backend, "autodiff", False):
         backend = get_backend("jax", device=getattr(backend, "device", None))
-    problem, layout, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2)
+    problem, shapes, point = _evaluate(open_source(X, y, sample_weight, backend), theta, l2)
     at, origin, host = point.theta, problem.origin, get_backend("numpy")
-    weight, penalties = problem.weight, problem.l2
+    weight, penalties = point.weight, problem.penalty.l2
 
     def compare(own: Backend, rows: Rows) -> _Comparison:
         total = _Comparison(np.zeros_like(at), np.zeros_like(at))
@@ -123,8 +120,8 @@ def check_gradient(
 
     sums = problem.source.sum(compare)
     pull = differentiator.penalty_gradient(at, penalties)
-    analytic, autodiff = layout.to_user(point.gradient), layout.to_user(sums.gradient / weight + pull)
-    size = np.linalg.norm(layout.to_user(sums.magnitude / weight + abs(pull)))
+    analytic, autodiff = shapes.to_user(point.gradient), shapes.to_user(sums.gradient / weight + pull)
+    size = np.linalg.norm(shapes.to_user(sums.magnitude / weight + abs(pull)))
     error = float(np.linalg.norm(analytic - autodiff) / (size or 1))
     return GradientCheck(analytic, autodiff, error, error <= _GRADIENT_TOLERANCE)
 
@@ -139,29 +136,25 @@ class _Comparison(NamedTuple):
 
 def _evaluate(
     source: Source, theta: Any, l2: Any, *, loss_only: bool = False
-) -> tuple[Problem, Layout, Point]:
+) -> tuple[Problem, UserShapes, Point]:
     theta, schema = host_floats(theta, "theta"), source.schema
     n, k = schema.features, schema.targets
     trailing = [(), (1,)] if k == 1 else [(k,)]
     if theta.ndim == 0 or len(theta) not in (n, n + 1) or theta.shape[1:] not in trailing:
-        without, with_intercept = (Layout(flag, schema.flat_target).shape(n, k) for flag in (False, True))
+        without, with_intercept = (UserShapes(flag, schema.flat_target).shape(n, k) for flag in (False, True))
         raise ValueError(
             f"theta must have shape {without}, or {with_intercept} with an intercept first, not {theta.shape}"
         )
-    layout = Layout(len(theta) > n, theta.ndim == 1)
-    problem = pose(source, layout.fit_intercept, l2)
+    shapes = UserShapes(len(theta) > n, theta.ndim == 1)
+    problem = problem_of(source, shapes.fit_intercept, l2)
     with np.errstate(all="ignore"):
-        return problem, layout, problem.checked(layout.to_solver(theta), problem.origin, loss_only=loss_only)
+        return problem, shapes, problem.checked(shapes.to_solver(theta), problem.origin, loss_only=loss_only)
 
 
 def _without_target(
     X: Any, sample_weight: Any, backend: str | Backend, fit_intercept: bool, l2: float
 ) -> Problem:
-    if is_dask(X):
-        return pose(open_dask(X, None, sample_weight, backend), fit_intercept, l2)
-    shape = read_argument(X, "X").values.shape
-    zeros = np.broadcast_to(np.float32(0), shape[:1])
-    return pose(open_source(X, zeros, sample_weight, backend), fit_intercept, l2)
+    return problem_of(open_source(X, None, sample_weight, backend, needs_target=False), fit_intercept, l2)
 
 
 def _hessian(problem: Problem) -> Floats:

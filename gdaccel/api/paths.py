@@ -1,4 +1,4 @@
-"""`ridge_path`: every `l2` and every fold from one read of the data."""
+"""Ridge fits for many penalties, and their cross-validation, from one read of the data."""
 
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -6,23 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from gdaccel.api.arguments import host_floats, pose
-from gdaccel.api.solve import present
+from gdaccel.api.arguments import penalty_list
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats
-from gdaccel.core.settings import require_count, require_flag
-from gdaccel.results.labels import label_codes
-from gdaccel.results.opening import open_source
+from gdaccel.core.settings import require_choice, require_count, require_flag
+from gdaccel.inputs.opening import open_labelled, open_source
+from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.normal import solve_measured
-from gdaccel.solvers.path import Ridges
-from gdaccel.solvers.validation import Validation
-from gdaccel.sources.folds import FoldedSource, count_rows
-from gdaccel.sources.memory import require_same_rows
+from gdaccel.solvers.direct.cross_validation import Validation, cross_validate
+from gdaccel.solvers.direct.normal import exact_fit
+from gdaccel.solvers.direct.ridge import leave_one_out, ridge_slopes, ridge_thetas
+from gdaccel.solvers.moments.factorisation import Factorisation, factorise
+from gdaccel.solvers.penalty import Penalty
+from gdaccel.solvers.problem import Problem
+from gdaccel.sources.folds import ContiguousFolds, Folds, LabelledFolds, count_rows
+
+_SCORINGS = ("auto", "r2", "neg_mean_squared_error")
 
 
+@public
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RidgePath:
+class RidgePath(Versioned):
     """Entry i of each array belongs to `l2s[i]`. For 2-D y, all but `l2s` have a last axis of k.
 
     Attributes
@@ -38,6 +43,24 @@ class RidgePath:
     intercepts: Floats = field(repr=False)
     cv_loss: Floats
     best_l2: Any
+    best: Solution = field(repr=False)
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RidgeChoice(Versioned):
+    """What `tune_ridge` found. With `per_target` and several targets, the first three have a last axis of k.
+
+    Attributes
+    ----------
+    scores : of each alpha; higher is better
+    best_alpha, best_score
+    best : the fit to all the rows at `best_alpha`
+    """
+
+    scores: Floats
+    best_alpha: Any
+    best_score: Any
     best: Solution = field(repr=False)
 
 
@@ -66,18 +89,15 @@ def ridge_path(
     0.1
     """
     require_flag("fit_intercept", fit_intercept)
-    penalties = penalty_list(l2s, "l2s")
-    source = open_source(X, y, sample_weight, backend)
+    penalties, folds = penalty_list(l2s, "l2s"), open_folds(X, y, sample_weight, backend, cv)
     with np.errstate(all="ignore"):
-        validation = Validation(divide(source, cv), bool(fit_intercept))
-        covariance = validation.covariance
-        cv_loss = np.zeros((len(penalties), source.schema.targets))
-        for held_out, mean_square in validation.scores(lambda _: penalties):
-            cv_loss += mean_square * (held_out.spread.weight / (2 * covariance.spread.weight))
-        ridges = Ridges(source, covariance, bool(fit_intercept))
-        thetas = ridges.thetas(penalties)
-        problem = pose(source, fit_intercept, penalties[cv_loss.argmin(axis=0)])
-        best = present(problem, solve_measured(problem, covariance))
+        validation = cross_validate(folds, bool(fit_intercept), lambda rows: ridge_slopes(rows, penalties))
+        source, cv_loss = folds.source, validation.loss
+        factorisation = factorise(source, validation.moments)
+        thetas = ridge_thetas(
+            Problem.factored(source, Penalty.none(cv_loss.shape[1]), factorisation), penalties
+        )
+        best = _ridge(source, factorisation, penalties[cv_loss.argmin(axis=0)])
     if source.schema.flat_target:
         thetas, cv_loss = thetas[..., 0], cv_loss[:, 0]
     return RidgePath(
@@ -90,26 +110,93 @@ def ridge_path(
     )
 
 
-def penalty_list(values: Any, argument: str) -> Floats:
-    if values is None:
-        raise TypeError(f"{argument} is required")
-    penalties = np.atleast_1d(host_floats(values, argument))
-    if penalties.ndim != 1 or not len(penalties):
-        raise ValueError(f"{argument} must be a list of one or more numbers; it has shape {penalties.shape}")
-    if penalties.min() < 0:
-        raise ValueError(f"{argument} must be ≥ 0, not {penalties.min()}")
-    return penalties
+def tune_ridge(
+    X: Any,
+    y: Any = None,
+    alphas: Any = None,
+    *,
+    cv: Any = None,
+    scoring: str = "auto",
+    per_target: bool = False,
+    backend: str | Backend = "auto",
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+) -> RidgeChoice:
+    """Chooses a ridge penalty as scikit-learn's `RidgeCV` does. It keeps only the best fit.
+
+    Parameters
+    ----------
+    alphas
+        Penalties on the sum of squares: a fit to rows of total weight W has l2 = alpha / W.
+    cv
+        None for leave-one-out; otherwise as for `ridge_path`.
+    scoring
+        "r2" or "neg_mean_squared_error", averaged over the folds. "auto" is R² where the folds have one.
+    per_target
+        Whether each target gets its own alpha.
+
+    Examples
+    --------
+    >>> float(tune_ridge([0, 1, 2, 3], [4, 7, 10, 13], [10.0, 0.1]).best_alpha)
+    0.1
+    """
+    require_flag("fit_intercept", fit_intercept)
+    require_flag("per_target", per_target)
+    require_choice("scoring", scoring, _SCORINGS)
+    alphas, centred = penalty_list(alphas, "alphas"), bool(fit_intercept)
+    with np.errstate(all="ignore"):
+        if cv is None:
+            source = open_source(X, y, sample_weight, backend)
+            problem = Problem.unpenalised(source, centred, allows_rough=False)
+            scores, factorisation = _leave_one_out_scores(problem, alphas, scoring), problem.factorisation
+        else:
+            folds = open_folds(X, y, sample_weight, backend, cv)
+            validation = cross_validate(folds, centred, lambda rows: ridge_slopes(rows, alphas / rows.weight))
+            source, scores = folds.source, _fold_scores(validation, scoring)
+            factorisation = factorise(source, validation.moments)
+        k = source.schema.targets
+        scores = scores if per_target and k > 1 else scores.mean(axis=1)
+        chosen = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
+        best = _ridge(source, factorisation, np.full(k, alphas[chosen] / factorisation.moments.weight))
+    best_score = np.take_along_axis(scores, chosen[None], axis=0)[0]
+    return RidgeChoice(scores=scores, best_alpha=alphas[chosen], best_score=best_score, best=best)
 
 
-def divide(source: Source, cv: Any) -> FoldedSource:
+def open_folds(X: Any, y: Any, sample_weight: Any, backend: str | Backend, cv: Any) -> Folds:
     """What a public `cv=` argument means for these rows."""
-    rows = count_rows(source)
-    if isinstance(cv, Integral | str) or not hasattr(cv, "__len__"):
-        require_count("cv", cv, 2)
-        if int(cv) > rows:
-            raise ValueError(f"cv={cv} asks for more folds than there are rows (n_samples={rows})")
-        return FoldedSource(source, rows, int(cv))
-    codes = label_codes(cv, "cv")
-    require_same_rows(rows, "cv", len(codes))
-    used = np.bincount(codes) > 0
-    return FoldedSource(source, rows, int(used.sum()), codes if used.all() else used.cumsum()[codes] - 1)
+    if not isinstance(cv, Integral | str) and hasattr(cv, "__len__"):
+        return LabelledFolds(open_labelled(X, y, sample_weight, backend, cv, "cv"))
+    require_count("cv", cv, 2)
+    source = open_source(X, y, sample_weight, backend)
+    if int(cv) > (rows := count_rows(source)):
+        raise ValueError(f"cv={cv} asks for more folds than there are rows (n_samples={rows})")
+    return ContiguousFolds(source, rows, int(cv))
+
+
+def _ridge(source: Source, factorisation: Factorisation, l2: Floats) -> Solution:
+    problem = Problem.factored(source, Penalty(l2), factorisation)
+    return solution_of(problem, exact_fit(problem))
+
+
+def _leave_one_out_scores(problem: Problem, alphas: Floats, scoring: str) -> Floats:
+    if scoring == "r2":
+        raise ValueError("one row has no R², so leave-one-out does not support scoring='r2'; give cv")
+    if not alphas.all():
+        raise ValueError("alphas must be > 0 for leave-one-out; give cv to try 0")
+    moments = problem.factorisation.moments
+    if moments.rows < 2:
+        raise ValueError("leave-one-out needs 2 or more rows with a positive weight, not 1 sample")
+    squares = leave_one_out(problem, alphas / moments.weight)
+    return -squares / (count_rows(problem.source) if scoring == "auto" else moments.weight)
+
+
+def _fold_scores(validation: Validation, scoring: str) -> Floats:
+    n = validation.moments.features
+    varies = [fold.deviation[n:] > 4 * fold.noise[n:] for fold in validation.folds]
+    has_r_squared = min(fold.rows for fold in validation.folds) > 1 and np.any(varies)
+    if scoring == "r2" and not has_r_squared:
+        raise ValueError(
+            "scoring='r2' needs folds of two or more rows in which y varies; use 'neg_mean_squared_error'"
+        )
+    by_r_squared = has_r_squared and scoring != "neg_mean_squared_error"
+    return np.asarray((validation.r_squared if by_r_squared else -validation.mean_squares).mean(axis=0))

@@ -2,28 +2,30 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gdaccel.api.arguments import host_floats, pose
+from gdaccel.api.accumulator import Accumulator
+from gdaccel.api.arguments import host_floats, problem_of
 from gdaccel.api.progress import ProgressBar
 from gdaccel.core.errors import ConvergenceWarning, DivergenceError
-from gdaccel.core.fit import Fit
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
-from gdaccel.results.layout import Layout
-from gdaccel.results.opening import open_source
-from gdaccel.results.sketch import Sketch
+from gdaccel.inputs.opening import open_source
+from gdaccel.results.building import solution_of
+from gdaccel.results.shapes import UserShapes
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.batch import BatchGD
-from gdaccel.solvers.descent import Descent, Start, descend
-from gdaccel.solvers.normal import NormalEquation, solve_normal
+from gdaccel.solvers.descent.batch import BatchGD
+from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD
+from gdaccel.solvers.direct.normal import NormalEquation
+from gdaccel.solvers.direct.summarising import allows_rough_summary, summary_after
 from gdaccel.solvers.problem import Problem
-from gdaccel.solvers.stochastic import SGD, MiniBatchGD
+from gdaccel.solvers.solver import Callback, Controls, Fit, Solver
 
-SOLVERS: dict[str, NormalEquation | Descent] = {
+SOLVERS: dict[str, Solver] = {
     "normal": NormalEquation(),
     "batch": BatchGD(),
     "minibatch": MiniBatchGD(),
@@ -34,7 +36,7 @@ SOLVERS: dict[str, NormalEquation | Descent] = {
 def solve(
     X: Any,
     y: Any = None,
-    solver: str | NormalEquation | Descent = "normal",
+    solver: str | Solver = "normal",
     *,
     backend: str | Backend = "auto",
     fit_intercept: bool = True,
@@ -43,6 +45,7 @@ def solve(
     theta0: Any = None,
     callback: Callable[[int, Floats, Any], Any] | None = None,
     progress: bool | None = None,
+    into: Accumulator | None = None,
 ) -> Solution:
     """Minimises J = (1 / 2W) Σ w (x·β + b − y)² + (l2 / 2) ‖β‖², where W = Σ w.
 
@@ -65,6 +68,8 @@ def solve(
         Called as `callback(epoch, theta, loss)` after each epoch. Descent stops if it returns true.
     progress
         Whether to show a bar; by default, on a terminal once descent has run for a while.
+    into
+        An `Accumulator` that gets these rows too, from the same read, so that more can be added later.
 
     Examples
     --------
@@ -77,94 +82,54 @@ def solve(
         raise TypeError(f"callback must be a function of (epoch, theta, loss), not {callback!r}")
     if progress is not None:
         require_flag("progress", progress)
-    problem = pose(open_source(X, y, sample_weight, backend), fit_intercept, l2)
-    if isinstance(solver, NormalEquation):
-        if theta0 is not None:
-            raise ValueError("theta0 is for the descent solvers; the normal equation has no starting point")
-        with np.errstate(all="ignore"):
-            return present(problem, solve_normal(problem))
-    return run_descent(
-        solver, problem, Start(starting_theta(problem, theta0, solver.seed)), callback, progress
-    )
-
-
-def run_descent(
-    solver: Descent,
-    problem: Problem,
-    start: Start,
-    callback: Callable[[int, Floats, Any], Any] | None = None,
-    progress: bool | None = None,
-) -> Solution:
-    layout, stopped = _layout(problem), False
-    users_errors = np.geterr()
-
-    def observe(epoch: int, theta: Floats, loss: Floats) -> bool:
-        nonlocal stopped
-        assert callback is not None
-        with np.errstate(**users_errors):
-            stopped = bool(callback(epoch, layout.to_user(theta), layout.per_target(loss)))
-        return stopped
-
-    try:
-        with np.errstate(all="ignore"), ProgressBar(progress, solver.max_epochs) as bar:
-            solution = present(problem, descend(solver, problem, start, callback and observe, bar))
-    except DivergenceError as error:
-        with np.errstate(all="ignore"):
-            so_far = present(problem, Fit.ending(error.history, converged=False))
-        raise DivergenceError(error.learning_rate, error.stable_rate, so_far.history, so_far) from None
-    if solution.converged is False and not stopped:
-        advice = "" if solver.stated_rate is None else ', or use learning_rate="auto"'
-        warnings.warn(
-            f"{type(solver).__name__} did not meet tol={solver.tol!r} in {solution.epochs:,} epochs. "
-            f"Raise max_epochs{advice}; tol=None runs a fixed count without this warning.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    if not (into is None or isinstance(into, Accumulator)):
+        raise TypeError(f"into must be an Accumulator, not {type(into).__name__}")
+    problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2)
+    if into is not None:
+        problem = replace(problem, allows_rough=allows_rough_summary(problem))
+    shapes = UserShapes(problem.fit_intercept, problem.source.schema.flat_target)
+    start = None if theta0 is None else _starting_theta(problem, shapes, theta0, getattr(solver, "seed", 0))
+    watcher = None if callback is None else _in_user_shapes(callback, shapes)
+    with np.errstate(all="ignore"), ProgressBar(progress) as bar:
+        try:
+            fit = solver.solve(problem, Controls(start, watcher, bar))
+        except DivergenceError as error:
+            so_far = solution_of(problem, Fit.ending(error.history, converged=False))
+            raise DivergenceError(error.learning_rate, error.stable_rate, so_far.history, so_far) from None
+        solution = solution_of(problem, fit)
+        summary = None if into is None else summary_after(problem, fit)
+    if fit.warning is not None:
+        warnings.warn(fit.warning, ConvergenceWarning, stacklevel=2)
+    if into is not None and summary is not None:
+        into._add(summary)
     return solution
 
 
-def present(problem: Problem, fit: Fit) -> Solution:
-    """A solver's result, in the shapes of the user's input."""
-    layout = _layout(problem)
-    return Solution(
-        theta=layout.to_user(fit.theta),
-        loss=layout.per_target(fit.loss),
-        converged=fit.converged,
-        rank=fit.rank,
-        history=layout.history(fit.history),
-        backend=problem.source.backend.name,
-        feature_names=problem.source.schema.feature_names,
-        fit_intercept=problem.fit_intercept,
-        l2=layout.per_target(problem.l2),
-        _target_names=problem.source.schema.target_names,
-        _statistics=fit.statistics,
-        _encoding=problem.source.schema.encoding,
-        _sketch=Sketch.of(problem.covariance) if problem.features == 1 else None,
-    )
+def _in_user_shapes(callback: Callable[[int, Floats, Any], Any], shapes: UserShapes) -> Callback:
+    users_errors = np.geterr()
+
+    def call(epoch: int, theta: Floats, loss: Floats) -> bool:
+        with np.errstate(**users_errors):
+            return bool(callback(epoch, shapes.to_user(theta), shapes.per_target(loss)))
+
+    return call
 
 
-def starting_theta(problem: Problem, theta0: Any, seed: int) -> Floats:
-    if theta0 is None:
-        return np.zeros(problem.shape)
-    layout = _layout(problem)
-    shape = layout.shape(problem.features, problem.shape[1])
+def _starting_theta(problem: Problem, shapes: UserShapes, theta0: Any, seed: int) -> Floats:
+    shape = shapes.shape(problem.features, problem.shape[1])
     if isinstance(theta0, str):
         if theta0 != "random":
             raise ValueError(f'theta0 must be an array, "random" or None, not {theta0!r}')
-        return layout.to_solver(np.random.default_rng(seed).standard_normal(shape))
+        return shapes.to_solver(np.random.default_rng(seed).standard_normal(shape))
     theta = host_floats(theta0, "theta0")
     if theta.shape != shape:
         order = " (the intercept first)" if problem.fit_intercept else ""
         raise ValueError(f"theta0 must have shape {shape}{order}, not {theta.shape}")
-    return layout.to_solver(theta)
+    return shapes.to_solver(theta)
 
 
-def _layout(problem: Problem) -> Layout:
-    return Layout(problem.fit_intercept, problem.source.schema.flat_target)
-
-
-def _choose(solver: Any) -> NormalEquation | Descent:
-    if isinstance(solver, NormalEquation | Descent):
+def _choose(solver: Any) -> Solver:
+    if isinstance(solver, Solver):
         return solver
     if not isinstance(solver, str):
         raise TypeError(f"solver must be a name, or an instance such as gd.BatchGD(), not {solver!r}")

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gdaccel.backends import numpy
+from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.host import DLPACK_HOST_DEVICES
 from gdaccel.core.errors import BackendUnavailableError
+from gdaccel.core.pickling import rebuilt_by
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Array, is_on_host
 from gdaccel.core.sparse import SparseMatrix
@@ -89,3 +91,14 @@ def resolve_backend(backend: str | Backend, array: Array) -> Backend:
     if not hasattr(backend, "gram"):
         raise TypeError(f"backend must be a name or an object from get_backend, not {type(backend).__name__}")
     return backend.for_block(array)
+
+
+def _arguments_of(backend: Any) -> dict[str, Any]:
+    """Those of `get_backend`."""
+    if backend.name == "jax":
+        device = "cpu" if backend.device.platform == "cpu" else backend.device.id
+        return {"name": "jax", "device": device, "autodiff": backend.autodiff}
+    return {"name": backend.name, "device": backend.card.number if backend.name == "cupy" else None}
+
+
+rebuilt_by(get_backend, "Backend", BlockwiseBackend, _arguments_of)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from gdaccel.core.settings import require_choice
-from gdaccel.results.writing import require_writable, whole_file
+from gdaccel.results.storage.writing import require_writable, whole_file
 
 _FIGURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 

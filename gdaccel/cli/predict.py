@@ -23,9 +23,9 @@ from gdaccel.cli.paths import (
     read_options,
 )
 from gdaccel.core.rows import Floats
-from gdaccel.results.encoded import model_encoding
-from gdaccel.results.prediction import predict_scan
-from gdaccel.results.writing import whole_file
+from gdaccel.inputs.mapping import map_scan
+from gdaccel.inputs.matching import model_encoding
+from gdaccel.results.storage.writing import whole_file
 from gdaccel.sources.tables.files import find_files
 
 _OTHER_FORMATS = (".gz", ".zst", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".json")
@@ -60,7 +60,7 @@ def predict(
 
     def counted() -> Iterator[Floats]:
         nonlocal rows, empty
-        for block in predict_scan(data, theta):
+        for block in map_scan(fit._predictor._replace(flat_target=False).on_block, data):
             rows, empty = rows + len(block), empty + int(np.isnan(block[:, 0]).sum())
             yield block
 

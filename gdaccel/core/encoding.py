@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TypeAlias
 
+from gdaccel.core.pickling import tagged
+
 MISSING, UNSEEN = -1, -2
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0", re.ASCII)
@@ -16,6 +18,7 @@ _LONGEST_QUOTE = 60
 _MOST_LISTED = 12
 
 
+@tagged
 @dataclass(frozen=True)
 class Term:
     """A column of numbers, or one of labels with an indicator for each level but the first."""

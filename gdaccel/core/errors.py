@@ -3,16 +3,20 @@
 from typing import Any
 
 from gdaccel.core.history import History
+from gdaccel.core.pickling import public
 
 
+@public
 class BackendUnavailableError(RuntimeError):
     """A backend that was asked for cannot run here."""
 
 
+@public
 class ConvergenceWarning(UserWarning):
     """Descent used all its epochs without meeting its tolerance."""
 
 
+@public
 class DivergenceError(ArithmeticError):
     """A stated learning rate made the loss grow without bound.
 

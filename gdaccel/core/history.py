@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.rows import Floats, Integers
 
 
+@public
 @dataclass(frozen=True, eq=False)
-class History:
+class History(Versioned):
     """Aligned arrays: the start, then each epoch. Very long runs keep evenly spaced epochs and the last."""
 
     epochs: Integers

@@ -9,11 +9,14 @@ import numpy as np
 
 from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.encoding import Encoding
+from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates
 
 State = TypeVar("State")
+# The `precision` of a column that is stored without rounding. Not zero, so that a constant stays one.
+EXACT = 2.0**-70
 
 
 class Backend(Protocol):
@@ -98,6 +101,7 @@ class Backend(Protocol):
         """Xβ + b, (m, k), on the host if X is and on the device otherwise."""
 
 
+@tagged
 @dataclass(frozen=True, eq=False)
 class Schema:
     """What is known of a source's columns before its rows are read."""

@@ -7,8 +7,13 @@ if find_spec("sklearn") is None:
         "gdaccel.estimators needs scikit-learn. To install it: pip install scikit-learn", name="sklearn"
     )
 
+from gdaccel.core.migrations import register_old_modules
 from gdaccel.estimators.cross_validated import RidgeCV
 from gdaccel.estimators.direct import LinearRegression, Ridge
 from gdaccel.estimators.iterative import GDRegressor, SGDRegressor
 
 __all__ = ["GDRegressor", "LinearRegression", "Ridge", "RidgeCV", "SGDRegressor"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # which is where pickles look for it
+register_old_modules(__name__)

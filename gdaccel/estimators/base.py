@@ -1,55 +1,46 @@
 """What all the estimators share: opening the data, the fitted attributes, `predict` and `score`."""
 
 from contextlib import nullcontext, suppress
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gdaccel.api.accumulator import Accumulator, factor_in
-from gdaccel.core.faults import check_values
-from gdaccel.core.protocols import Source
+import gdaccel as gd
+from gdaccel.core.pickling import Versioned
 from gdaccel.core.rows import Floats
 from gdaccel.estimators import inputs
-from gdaccel.results.layout import Layout
-from gdaccel.results.opening import open_source
-from gdaccel.results.prediction import predict, r_squared
-from gdaccel.results.solution import Solution
 
 _SOLVED = ("coef_", "intercept_", "solution_")
 
 
-class _Unsolved(NamedTuple):
-    rows: Accumulator
-    alpha: Any
-    fit_intercept: bool
-    flat: bool
-
-
-class LinearModel(RegressorMixin, BaseEstimator):
+class LinearModel(Versioned, RegressorMixin, BaseEstimator):
     backend: Any
     fit_intercept: bool
-    solution_: Solution
+    solution_: gd.Solution
+
+    _rows: gd.Accumulator | None  # those so far, for `partial_fit`
+    _unsolved: tuple[Any, bool, bool]  # the alpha, fit_intercept and flatness of y to solve them with
 
     # scikit-learn's options that gdaccel has only in part, with the values that it supports.
     _supported: ClassVar[dict[str, tuple[Any, ...]]] = {}
 
     def predict(self, X: Any) -> Any:
         """A NumPy array for host input, and an array on X's device otherwise."""
-        X, theta = self._known_features(X), self._theta
-        result = predict(X, theta, None, Layout(True, self.coef_.ndim == 1))
+        X = self._known_features(X)
+        result = self._model.predict(X)
         result = result if inputs.is_device_array(X) else np.asarray(result)
         # A NaN or an infinity in X always reaches its row's prediction.
         if not _is_finite(result):
-            check_values(open_source(X, np.zeros(X.shape[0]), None, "auto"))
+            gd.cost(X, np.zeros(X.shape[0]), np.zeros(X.shape[1]))  # which says where it is
         return result
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         X = self._known_features(X)
-        data = X, inputs.targets(y, self), inputs.weights(sample_weight, X.shape[0])
-        return float(np.mean(r_squared(*data, self._theta, None)))
+        return self._model.score(X, inputs.targets(y, self), inputs.weights(sample_weight, X.shape[0]))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_unsolved" in self.__dict__ or hasattr(self, "coef_")
@@ -59,16 +50,28 @@ class LinearModel(RegressorMixin, BaseEstimator):
             self._solve_now()
         return super().__getattribute__(name)
 
-    def __getstate__(self) -> Any:
+    def _state(self) -> dict[str, Any]:
         with suppress(ValueError):  # later rows may yet make these solvable
             self._solve_now()
-        return super().__getstate__()
+        return super()._state()
 
     @property
     def _theta(self) -> Floats:
         """From the public attributes, which users may set."""
         slopes = np.atleast_2d(self.coef_).T
         return np.concatenate([np.full((1, slopes.shape[1]), self.intercept_), slopes], dtype=np.float64)
+
+    @property
+    def _model(self) -> gd.Solution:
+        """It takes columns by position, since scikit-learn checks their names."""
+        theta = self._theta if self.coef_.ndim > 1 else self._theta[:, 0]
+        fitted = self.__dict__.get("solution_")
+        if fitted is not None and fitted.theta.shape == theta.shape and (fitted.theta == theta).all():
+            return fitted if fitted.feature_names is None else replace(fitted, feature_names=None)
+        unknown: dict[str, Any] = dict.fromkeys(
+            ("loss", "converged", "rank", "history", "feature_names", "l2")
+        )
+        return gd.Solution(theta=theta, fit_intercept=True, backend="numpy", **unknown)
 
     def _known_features(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -93,40 +96,58 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _read_more(self, X: Any, y: Any, sample_weight: Any, continuing: bool) -> tuple[Any, Any, Any]:
         """For `partial_fit`. A fit without an intercept keeps no means."""
-        if (
-            continuing
-            and self.fit_intercept != (self.__dict__.get("_unsolved") or self.solution_).fit_intercept
-        ):
-            raise ValueError("fit_intercept has changed since the earlier rows were fitted; call fit again")
+        if continuing:
+            earlier = self._unsolved[1] if "_unsolved" in self.__dict__ else self.solution_.fit_intercept
+            if self.fit_intercept != earlier:
+                raise ValueError(
+                    "fit_intercept has changed since the earlier rows were fitted; call fit again"
+                )
         return self._read(X, y, sample_weight, continuing=continuing)
 
-    def _open(self, data: tuple[Any, Any, Any]) -> Source:
-        return open_source(*data, self.backend)
+    def _solve(self, data: tuple[Any, Any, Any], solver: Any, **options: Any) -> gd.Solution:
+        X, y, weights = data
+        return gd.solve(
+            X,
+            y,
+            solver,
+            backend=self.backend,
+            fit_intercept=self.fit_intercept,
+            sample_weight=weights,
+            **options,
+        )
 
-    def _adopt(self, X: Any, data: tuple[Any, Any, Any], theta: Floats, *, continuing: bool = False) -> None:
-        """Sets the fitted attributes from θ (n + 1, k), once nothing can fail."""
+    def _adopt(
+        self, X: Any, data: tuple[Any, Any, Any], solution: gd.Solution, *, continuing: bool = False
+    ) -> None:
+        """Sets the fitted attributes, once nothing can fail."""
         if not continuing:
             self._start_afresh(X, data)
         self.__dict__.pop("_unsolved", None)
-        self.coef_, self.intercept_ = self._attributes(theta, flat=data[1].ndim == 1)
+        self.coef_, self.intercept_ = self._attributes(_full_theta(solution), flat=data[1].ndim == 1)
+        self.solution_ = solution
 
-    def _solve_later(self, rows: Accumulator, alpha: Any, data: tuple[Any, Any, Any]) -> None:
+    def _accumulate(self, X: Any, data: tuple[Any, Any, Any], alpha: Any, continuing: bool) -> None:
         """A chunk costs far less than the n × n solve, so that waits until its result is read."""
-        self._unsolved = _Unsolved(rows, alpha, self.fit_intercept, data[1].ndim == 1)
+        self._rows = ((continuing and self._rows) or gd.Accumulator(self.backend)).update(*data)
+        if not continuing:
+            self._start_afresh(X, data)
+        self._unsolved = alpha, self.fit_intercept, data[1].ndim == 1
         for name in _SOLVED:
             self.__dict__.pop(name, None)
 
     def _solve_now(self) -> None:
-        if (unsolved := self.__dict__.get("_unsolved")) is None:
+        if (unsolved := self.__dict__.get("_unsolved")) is None or (rows := self._rows) is None:
             return
-        rows, alpha, fit_intercept, flat = unsolved
-        seen = factor_in(rows)
-        solution = rows.solve(alpha / self._weight_scale(seen.weight, seen.rows), fit_intercept)
+        alpha, fit_intercept, flat = unsolved
+        solution = rows.solve(alpha / self._weight_scale(rows.weight, rows.rows), fit_intercept)
         for name, value in zip(
-            _SOLVED, (*self._attributes(solution._full_theta, flat=flat), solution), strict=True
+            _SOLVED, (*self._attributes(_full_theta(solution), flat=flat), solution), strict=True
         ):
             self.__dict__.setdefault(name, value)
         self.__dict__.pop("_unsolved", None)
+
+    def _scale_of(self, data: tuple[Any, Any, Any]) -> float:
+        return self._weight_scale(inputs.total_weight(data[2], data[0].shape[0]), data[0].shape[0] or 1)
 
     def _weight_scale(self, weight: float, rows: int) -> float:
         """The estimator's objective over gdaccel's J."""
@@ -139,6 +160,12 @@ class LinearModel(RegressorMixin, BaseEstimator):
         has_intercept = self.fit_intercept or theta[0].any()
         intercept = 0.0 if not has_intercept else theta[0, 0] if flat else theta[0].copy()
         return (theta[1:, 0] if flat else theta[1:].T).copy(), intercept
+
+
+def _full_theta(solution: gd.Solution) -> Floats:
+    """(n + 1, k)"""
+    slopes = solution.coef.reshape(len(solution.coef), -1)
+    return np.concatenate([np.reshape(solution.intercept, (1, -1)), slopes])
 
 
 def _named(X: Any, features: Any) -> Any:

@@ -7,19 +7,12 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 from sklearn.model_selection import GridSearchCV, check_cv
 
-from gdaccel.api.arguments import pose
-from gdaccel.api.paths import divide, penalty_list
-from gdaccel.api.solve import present
-from gdaccel.core.protocols import Source
+import gdaccel as gd
+from gdaccel.api.arguments import penalty_list
 from gdaccel.core.rows import Floats, Integers
 from gdaccel.core.settings import require_flag
+from gdaccel.estimators import inputs
 from gdaccel.estimators.direct import Ridge, RidgeShapes
-from gdaccel.results.prediction import explained_share
-from gdaccel.solvers.normal import solve_measured
-from gdaccel.solvers.path import Ridges
-from gdaccel.solvers.survey import Covariance, measure_covariance
-from gdaccel.solvers.validation import Validation
-from gdaccel.sources.folds import count_rows
 
 _SQUARED_ERROR = "neg_mean_squared_error"
 
@@ -64,55 +57,30 @@ class RidgeCV(MultiOutputMixin, RidgeShapes):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data, alphas = self._read(X, y, sample_weight), penalty_list(self.alphas, "alphas")
-        require_flag("fit_intercept", self.fit_intercept)
         require_flag("alpha_per_target", self.alpha_per_target)
-        source = self._open(data)
-        with np.errstate(all="ignore"):
-            scores, covariance = (
-                self._leave_one_out(source, alphas)
-                if self.cv is None
-                else self._by_folds(source, data, alphas)
-            )
-            each_alone = self.alpha_per_target and source.schema.targets > 1
-            scores = scores if each_alone else scores.mean(axis=1)
-            best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
-            problem = pose(source, self.fit_intercept, alphas[best] / covariance.spread.weight)
-            fit = solve_measured(problem, covariance)
-        self._adopt(X, data, fit.theta)
-        self.alpha_, self.best_score_ = alphas[best], np.take_along_axis(scores, best[None], axis=0)[0]
-        self.solution_ = present(problem, fit)
-        return self
-
-    def _leave_one_out(self, source: Source, alphas: Floats) -> tuple[Floats, Covariance]:
-        if self.scoring not in (None, _SQUARED_ERROR):
+        folds = splits = self.cv
+        if not (self.cv is None or isinstance(self.cv, Integral)):
+            splits = list(check_cv(self.cv).split(*data[:2]))
+            folds = _as_folds(splits, data[0].shape[0])
+        if self.cv is None and self.scoring not in (None, _SQUARED_ERROR):
             raise ValueError(
                 f"gdaccel's RidgeCV does not support scoring={self.scoring!r} with leave-one-out; "
                 f"use None or {_SQUARED_ERROR!r}, or give cv"
             )
-        if not alphas.all():
-            raise ValueError("alphas must be > 0 for leave-one-out; give cv to try 0")
-        covariance = measure_covariance(source, self.fit_intercept)
-        spread = covariance.spread
-        if spread.rows < 2:
-            raise ValueError("leave-one-out needs 2 or more rows with a positive weight, not 1 sample")
-        squares = Ridges(source, covariance, self.fit_intercept).leave_one_out(alphas / spread.weight)
-        return -squares / (count_rows(source) if self.scoring is None else spread.weight), covariance
+        if self.cv is None or (folds is not None and self.scoring in (None, "r2", _SQUARED_ERROR)):
+            choice = gd.tune_ridge(
+                *data[:2], alphas, cv=folds, scoring=self.scoring or "auto", per_target=self.alpha_per_target,
+                backend=self.backend, fit_intercept=self.fit_intercept, sample_weight=data[2],
+            )  # fmt: skip
+            alpha, score, solution = choice.best_alpha, choice.best_score, choice.best
+        else:
+            alpha, score = self._by_search(data, alphas, splits)
+            solution = self._solve(data, "normal", l2=alpha / inputs.total_weight(data[2], data[0].shape[0]))
+        self._adopt(X, data, solution)
+        self.alpha_, self.best_score_ = alpha, score
+        return self
 
-    def _by_folds(self, source: Source, data: Any, alphas: Floats) -> tuple[Floats, Covariance]:
-        folds, splits = self.cv, self.cv
-        if not isinstance(self.cv, Integral):
-            splits = list(check_cv(self.cv).split(*data[:2]))
-            folds = _as_folds(splits, data[0].shape[0])
-        if folds is None or self.scoring not in (None, "r2", _SQUARED_ERROR):
-            return self._by_search(data, alphas, splits), measure_covariance(source, self.fit_intercept)
-        validation = Validation(divide(source, folds), self.fit_intercept)
-        scores = [
-            -mean_square if self.scoring == _SQUARED_ERROR else explained_share(held_out.spread, mean_square)
-            for held_out, mean_square in validation.scores(lambda weight: alphas / weight)
-        ]
-        return np.mean(scores, axis=0), validation.covariance
-
-    def _by_search(self, data: Any, alphas: Floats, splits: Any) -> Floats:
+    def _by_search(self, data: Any, alphas: Floats, splits: Any) -> tuple[float, float]:
         if self.alpha_per_target:
             raise ValueError(
                 "alpha_per_target=True needs folds that divide the rows, "
@@ -123,7 +91,10 @@ class RidgeCV(MultiOutputMixin, RidgeShapes):
         options = {"cv": splits, "scoring": self.scoring, "refit": False, "error_score": "raise"}
         search = GridSearchCV(model, {"alpha": alphas}, **options)
         search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-        return search.cv_results_["mean_test_score"][:, None]
+        scores = search.cv_results_["mean_test_score"]
+        if np.isnan(scores).all():
+            raise ValueError(f"no alpha has a score under these splits; try scoring={_SQUARED_ERROR!r}")
+        return alphas[np.nanargmax(scores)], np.nanmax(scores)
 
 
 def _as_folds(splits: list[tuple[Integers, Integers]], rows: int) -> Integers | None:

@@ -5,44 +5,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from gdaccel.api.accumulator import Accumulator
-from gdaccel.api.arguments import host_floats, pose
-from gdaccel.api.solve import present
+import gdaccel as gd
+from gdaccel.api.arguments import host_floats
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
 from gdaccel.estimators.base import LinearModel
-from gdaccel.estimators.recollection import Recollection, extended, factor_of
-from gdaccel.solvers.curvature import factorise
-from gdaccel.solvers.factored import about_zero
-from gdaccel.solvers.normal import solve_factored
-from gdaccel.solvers.survey import measure_covariance
 
 
 class _Direct(MultiOutputMixin, LinearModel):
-    _rows: Accumulator | Recollection
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        data = self._read(X, y, sample_weight)
-        source, alpha = self._open(data), self._alpha(data[1])
-        with np.errstate(all="ignore"):
-            covariance = measure_covariance(source, self.fit_intercept, rough=True)
-            problem = pose(source, self.fit_intercept, alpha / covariance.spread.weight)
-            curvature, problem.covariance = factorise(source, covariance, problem.l2, problem.fit_intercept)
-            fit = solve_factored(problem, problem.covariance, curvature)
-        self._adopt(X, data, fit.theta)
-        self._rows = Recollection.of_direct(problem, fit, curvature.whitenings[0].inverse)
-        self.solution_ = present(problem, fit)
+        data, rows = self._read(X, y, sample_weight), gd.Accumulator(self.backend)
+        self._adopt(
+            X, data, self._solve(data, "normal", l2=self._alpha(data[1]) / self._scale_of(data), into=rows)
+        )
+        self._rows = rows
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """The exact fit to these rows and those of earlier calls to `fit` and `partial_fit`."""
         continuing = hasattr(self, "_rows")
         data = self._read_more(X, y, sample_weight, continuing)
-        alpha = self._alpha(data[1])
-        self._rows = rows = extended(self._rows if continuing else None, data, self.backend)
-        if not continuing:
-            self._start_afresh(X, data)
-        self._solve_later(rows, alpha, data)
+        self._accumulate(X, data, self._alpha(data[1]), continuing)
         return self
 
     def _weight_scale(self, weight: float, rows: int) -> float:
@@ -91,10 +74,11 @@ class LinearRegression(_Direct):
     @property
     def singular_(self) -> Floats:
         """Of the centred, weighted X, with zeros beyond its rank. Computed when asked for."""
-        factor, n = factor_of(self._rows), self.n_features_in_
-        factor = factor if self.solution_.fit_intercept else about_zero(factor)
-        values = np.linalg.svdvals(factor.root[:, :n])[: self.rank_]
-        return np.pad(values, (0, min(factor.rows, n) - len(values)))
+        rank, rows = self.rank_, self._rows
+        assert rows is not None
+        values = rows.singular_values(self.solution_.fit_intercept)
+        values[rank:] = 0
+        return values
 
 
 class RidgeShapes(LinearModel):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from gdaccel.sources.frames import read_frame
+from gdaccel.api.arguments import host_array, is_numeric_frame
 
 
 def is_device_array(data: Any) -> bool:
@@ -43,13 +43,17 @@ def weights(sample_weight: Any, rows: int) -> Any:
     return _checked(sample_weight, "sample_weight", None, ensure_2d=False)
 
 
+def total_weight(sample_weight: Any, rows: int) -> float:
+    """Bad weights are left for the solver, which says where they are."""
+    total = rows if sample_weight is None else host_array(sample_weight, "sample_weight").sum()
+    return float(total) if 0 < total < np.inf else 1.0
+
+
 def _is_numeric_frame(X: Any) -> bool:
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return False
-    try:
-        return read_frame(X, "X") is not None and 0 not in X.shape
-    except TypeError:  # scikit-learn also reads numbers that are stored as objects or categories
-        return False
+    # scikit-learn also reads numbers that are stored as objects or categories.
+    return is_numeric_frame(X) and 0 not in X.shape
 
 
 def _checked(data: Any, argument: str, estimator: Any, *, ensure_2d: bool) -> Any:

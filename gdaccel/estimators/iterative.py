@@ -9,19 +9,16 @@ from sklearn.base import MultiOutputMixin
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
 from sklearn.exceptions import DataConversionWarning
 
-from gdaccel.core.errors import ConvergenceWarning
+import gdaccel as gd
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_count, require_number
 from gdaccel.estimators.descending import Descending
-from gdaccel.solvers.batch import BatchGD
-from gdaccel.solvers.descent import Descent
-from gdaccel.solvers.stochastic import SGD, MiniBatchGD
 
 # scikit-learn's defaults, for its stopping rule.
 _TOL, _PATIENCE = 1e-3, 5
 
 
-class StillImprovingWarning(ConvergenceWarning, SklearnConvergenceWarning):
+class StillImprovingWarning(gd.ConvergenceWarning, SklearnConvergenceWarning):
     """scikit-learn's stopping rule was not met. A filter for either library's warning catches this."""
 
 
@@ -109,8 +106,8 @@ class SGDRegressor(Descending):
     def _attributes(self, theta: Floats, *, flat: bool) -> tuple[Floats, Any]:
         return theta[1:, 0].copy(), theta[0].copy()
 
-    def _solver(self, **settings: Any) -> Descent:
-        return SGD(sampling="shuffle" if self.shuffle else "cyclic", **settings)
+    def _solver(self, **settings: Any) -> gd.SGD:
+        return gd.SGD(sampling="shuffle" if self.shuffle else "cyclic", **settings)
 
     def _l2(self) -> float:
         return super()._l2() * (self.penalty is not None)
@@ -180,9 +177,9 @@ class GDRegressor(MultiOutputMixin, Descending):
         self.max_iter, self.tol, self.shuffle, self.random_state = max_iter, tol, shuffle, random_state
         self.warm_start, self.verbose, self.backend = warm_start, verbose, backend
 
-    def _solver(self, **settings: Any) -> Descent:
+    def _solver(self, **settings: Any) -> gd.BatchGD | gd.MiniBatchGD:
         if self.batch_size is None:
-            return BatchGD(**settings)
-        return MiniBatchGD(
+            return gd.BatchGD(**settings)
+        return gd.MiniBatchGD(
             batch_size=self.batch_size, sampling="shuffle" if self.shuffle else "cyclic", **settings
         )

@@ -1,20 +1,19 @@
 """Sums each cluster's scores, for clustered standard errors."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from gdaccel.backends import portable
+from gdaccel.backends.integers import on_host, shifted_values
 from gdaccel.core.memory import require_bytes
-from gdaccel.core.protocols import Backend, Source
+from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Integers, Rows, spans
 from gdaccel.core.sums import Scatter
-from gdaccel.results.labels import label_codes
-from gdaccel.sources.memory import require_same_rows
-from gdaccel.sources.tables.scan import Scan
+from gdaccel.sources.labelled import Labelled
 
 _BLOCK_VALUES = 1 << 18
 
@@ -22,14 +21,6 @@ _BLOCK_VALUES = 1 << 18
 class Clustered(NamedTuple):
     scatter: Scatter
     clusters: int  # those with a positive weight
-
-
-def cluster_codes(groups: Any, X: Any) -> Integers:
-    if not isinstance(groups, str):
-        return label_codes(groups, "groups")
-    if not isinstance(X, Scan):
-        raise TypeError(f"groups={groups!r} names a column, which only a scan has; pass each row's label")
-    return X.group_codes(groups)[0]
 
 
 @dataclass
@@ -40,11 +31,10 @@ class _Totals:
     present: NDArray[np.bool_]
     tally: Floats
     squares: Floats
-    rows: int = 0
 
     def add(self, block: Rows, codes: Integers, shift: Floats, theta: Floats) -> None:
-        X = block.X - shift
-        residual = portable.residuals(X, block.Y, theta)
+        X, Y = np.split(shifted_values(block, np.append(shift, theta[0])), [len(shift)], axis=1)
+        residual = X @ theta[1:] - Y
         weighted = residual if block.w is None else residual * block.w[:, None]
         self.tally += portable.tally(np, block)
         self.squares += (weighted * residual).sum(axis=0)
@@ -57,24 +47,18 @@ class _Totals:
             total[members, 1:] += csr_array((values, order, starts), (len(members), block.size)) @ X
 
 
-def cluster_scatter(
-    source: Source, codes: Integers, shift: Floats, theta: Floats, basis: Floats
-) -> Clustered:
+def cluster_scatter(groups: Labelled, shift: Floats, theta: Floats, basis: Floats) -> Clustered:
     """One ordered pass."""
-    count, k = int(codes.max()) + 1, theta.shape[1]
+    count, k = len(groups.labels), theta.shape[1]
     require_bytes(8 * count * theta.size, f"the sums of {count:,} clusters")
 
-    def step(backend: Backend, rows: Rows, totals: _Totals) -> _Totals:
-        own = codes[totals.rows : totals.rows + rows.size]
-        totals.rows += rows.size
-        if len(own) == rows.size:
-            for span in spans(0, rows.size, max(1, _BLOCK_VALUES // rows.width)):
-                totals.add(rows.take(span).map(backend.to_host), own[span], shift, theta)
+    def step(backend: Backend, rows: Rows, codes: Integers, totals: _Totals) -> _Totals:
+        for span in spans(0, rows.size, max(1, _BLOCK_VALUES // rows.width)):
+            totals.add(on_host(backend, rows.take(span)), codes[span], shift, theta)
         return totals
 
     empty = _Totals(np.zeros((k, count, len(theta))), np.zeros(count, dtype=bool), np.zeros(3), np.zeros(k))
-    totals = source.fold(step, empty)
-    require_same_rows(totals.rows, "groups", len(codes))
+    totals = groups.fold(step, empty)
     outer = np.zeros((k, basis.shape[1], basis.shape[1]))
     for span in spans(0, count, max(len(theta), _BLOCK_VALUES // theta.size)):
         scores = totals.scores[:, span] @ basis

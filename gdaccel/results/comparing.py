@@ -7,8 +7,7 @@ import numpy as np
 
 from gdaccel.core.errors import DivergenceError
 from gdaccel.core.rows import Floats
-from gdaccel.results.opening import open_source
-from gdaccel.results.prediction import matched_by_name, require_features
+from gdaccel.inputs.opening import open_source
 from gdaccel.results.solution import Solution
 
 if TYPE_CHECKING:
@@ -33,8 +32,8 @@ def plot(fits: Mapping[Any, Solution | DivergenceError], X: Any = None, y: Any =
 
 
 def _points(fit: Solution, X: Any, y: Any) -> tuple[Floats, Floats]:
-    source = open_source(matched_by_name(fit._encoded(X), fit.feature_names), y, None, "auto")
-    require_features(source.schema.features, fit._full_theta)
+    source = open_source(*fit._matched(X, y), None, "auto")
+    fit._predictor.require_features(source.schema.features)
     if source.schema.features > 1:
         raise ValueError("the data can be drawn only for a fit with one feature; leave out X and y")
     sample = source.sample(_PLOTTED_ROWS)

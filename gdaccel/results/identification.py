@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from gdaccel.core.fit import Statistics
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.survey import EPS
+from gdaccel.results.statistics import Statistics
+from gdaccel.solvers.moments.moments import EPS
 
 # How far above its expected rounding a quantity must be to count as real.
 _MARGIN = 64

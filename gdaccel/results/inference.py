@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdaccel.core.fit import Statistics
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Floats, Integers
+from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice
 from gdaccel.core.sums import FLOAT32_ROUNDING
-from gdaccel.results.clusters import cluster_codes
+from gdaccel.inputs.opening import open_labelled, open_source
 from gdaccel.results.identification import identified, whitened
-from gdaccel.results.opening import open_source
-from gdaccel.results.prediction import matched_by_name, require_features
 from gdaccel.results.sandwich import LEVERAGE_POWERS, measure_sandwich
+from gdaccel.results.statistics import Statistics
 from gdaccel.results.summary import Summary
-from gdaccel.solvers.normal import solve_normal
-from gdaccel.solvers.problem import Problem, moved
-from gdaccel.solvers.stochastic import SGD
-from gdaccel.solvers.survey import measure_spread
+from gdaccel.solvers.descent.stochastic import SGD
+from gdaccel.solvers.direct.normal import exact_fit
+from gdaccel.solvers.moments.measure import measure_variances
+from gdaccel.solvers.penalty import Penalty
+from gdaccel.solvers.problem import Problem
+from gdaccel.sources.labelled import Labelled
 
 if TYPE_CHECKING:
     from gdaccel.results.solution import Solution
@@ -62,19 +62,20 @@ def summarise(
         raise ValueError('cov="cluster" and groups go together: give both or neither')
     if X is None and not (y is None and sample_weight is None):
         raise TypeError("X is required with y or sample_weight")
-    source = None if X is None else _open(fit, X, y, sample_weight, backend)
+    source = clustered = None
+    if X is not None:
+        data = *fit._matched(X, y), sample_weight, backend
+        clustered = None if groups is None else open_labelled(*data, groups, "groups")
+        source = _checked(fit, open_source(*data) if clustered is None else clustered.source)
     with np.errstate(all="ignore"):
         if np.any(fit.l2) or fit.converged is False:
             return _describe(fit, source, cov, _PENALISED if np.any(fit.l2) else _UNCONVERGED)
-        return _infer(fit, source, cov, None if groups is None else cluster_codes(groups, fit._encoded(X)))
+        return _infer(fit, source, cov, clustered)
 
 
-def _open(fit: "Solution", X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> Source:
-    source = open_source(matched_by_name(fit._encoded(X), fit.feature_names), y, sample_weight, backend)
-    schema, theta, statistics = source.schema, fit._full_theta, fit._statistics
-    require_features(schema.features, theta)
-    if schema.targets != theta.shape[1]:
-        raise ValueError(f"y has {schema.targets} columns, but the model was fitted to {theta.shape[1]}")
+def _checked(fit: "Solution", source: Source) -> Source:
+    schema, statistics = source.schema, fit._statistics
+    fit._predictor.require_columns(source)
     if statistics is None:
         return source
     if statistics.weighted != schema.weighted:
@@ -90,14 +91,14 @@ def _open(fit: "Solution", X: Any, y: Any, sample_weight: Any, backend: str | Ba
 
 def _describe(fit: "Solution", source: Source | None, cov: str, reason: str) -> Summary:
     """The estimates and how well they fit, with no errors."""
-    layout, statistics, theta = fit._layout, fit._statistics, fit._full_theta
+    shapes, statistics, theta = fit._shapes, fit._statistics, fit._full_theta
     n, unknown = len(theta) - 1, np.full(theta.shape[1], np.nan)
     rows, variance = (None, unknown) if statistics is None else (statistics.rows, statistics.target_variance)
-    unexplained = np.maximum(2 * fit.loss - fit.l2 * (theta[1:] ** 2).sum(axis=0), 0)
+    unexplained = np.maximum(2 * (fit.loss - Penalty(np.atleast_1d(fit.l2)).value(theta[1:])), 0)
     if statistics is None and source is not None:
-        spread = measure_spread(source, fit.fit_intercept)
+        spread = measure_variances(source, fit.fit_intercept)
         rows, variance = spread.rows, spread.variance[n:]
-        measured = _mean_square(fit, source, spread.mean[:n])
+        measured = fit._predictor.mean_square(source, spread.mean[:n])
         _require_same_data(fit, spread.noise[:n], variance, measured + (2 * fit.loss - unexplained))
     names = fit.feature_names or tuple(f"x{j}" for j in range(n))
     return Summary(
@@ -111,43 +112,43 @@ def _describe(fit: "Solution", source: Source | None, cov: str, reason: str) -> 
         clusters=None,
         df_model=np.nan,
         df_residual=np.nan,
-        r_squared=layout.per_target(np.where(variance > 0, 1 - unexplained / variance, np.nan)),
-        adj_r_squared=layout.per_target(unknown),
-        residual_std=layout.per_target(unknown),
-        f=layout.per_target(unknown),
+        r_squared=shapes.per_target(np.where(variance > 0, 1 - unexplained / variance, np.nan)),
+        adj_r_squared=shapes.per_target(unknown),
+        residual_std=shapes.per_target(unknown),
+        f=shapes.per_target(unknown),
         notes=(reason,),
     )
 
 
-def _infer(fit: "Solution", source: Source | None, cov: str, codes: Integers | None) -> Summary:
+def _infer(fit: "Solution", source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
     statistics = fit._statistics
     if source is None and (statistics is None or cov != "classical"):
         subject = "the standard errors of a descent fit" if cov == "classical" else f"{cov} standard errors"
         raise ValueError(f"{subject} need the data: pass the X and y that the model was fitted to")
     if source is None or (statistics is not None and statistics.rounding < FLOAT32_ROUNDING):
-        return _with_errors(fit, source, cov, codes)
+        return _with_errors(fit, source, cov, clustered)
 
-    exact = solve_normal(Problem(source, fit.fit_intercept, np.zeros(source.schema.targets)), rough=False)
-    assert exact.statistics is not None
-    descended, variance = statistics is None, exact.statistics.target_variance
-    measured = _mean_square(fit, source, exact.statistics.mean) if descended else 2 * exact.loss
-    _require_same_data(fit, exact.statistics.noise, variance, measured)
-    fit = replace(fit, _statistics=exact.statistics)
+    problem = Problem.unpenalised(source, fit.fit_intercept, allows_rough=False)
+    exact, remeasured = exact_fit(problem), Statistics.of(problem, problem.factorisation)
+    descended, variance = statistics is None, remeasured.target_variance
+    measured = fit._predictor.mean_square(source, remeasured.mean) if descended else 2 * exact.loss
+    _require_same_data(fit, remeasured.noise, variance, measured)
+    fit = replace(fit, _statistics=remeasured)
     if not descended:
-        return _with_errors(fit, source, cov, codes)
+        return _with_errors(fit, source, cov, clustered)
     if fit.converged is None and np.any(
         fit.loss - exact.loss > SGD.excess_allowed * exact.loss + 1e-20 * variance
     ):
         return _describe(fit, None, cov, _UNCONVERGED)
-    layout = fit._layout
-    optimum = replace(fit, theta=layout.to_user(exact.theta), loss=layout.per_target(exact.loss))
-    summary = _with_errors(optimum, source, cov, codes)
+    shapes = fit._shapes
+    optimum = replace(fit, theta=shapes.to_user(exact.theta), loss=shapes.per_target(exact.loss))
+    summary = _with_errors(optimum, source, cov, clustered)
     return replace(summary, theta=fit.theta, notes=(*summary.notes, _DESCENT))
 
 
-def _with_errors(fit: "Solution", source: Source | None, cov: str, codes: Integers | None) -> Summary:
+def _with_errors(fit: "Solution", source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
     """For a fit at the optimum, with its statistics."""
-    statistics, theta, layout = fit._statistics, fit._full_theta, fit._layout
+    statistics, theta, shapes = fit._statistics, fit._full_theta, fit._shapes
     assert statistics is not None
     plain, basis = _describe(fit, None, cov, _NO_FREEDOM), statistics.inverse_root
     if basis is None or (freedom := statistics.rows - basis.shape[1] - fit.fit_intercept) < 1:
@@ -164,7 +165,9 @@ def _with_errors(fit: "Solution", source: Source | None, cov: str, codes: Intege
         f = explained / unexplained * freedom / (basis.shape[1] or np.nan)
     else:
         assert source is not None
-        sandwich = measure_sandwich(source, statistics, theta, fit.fit_intercept, cov, codes)
+        sandwich = measure_sandwich(
+            source, statistics, fit._predictor.theta_at(statistics.mean), fit.fit_intercept, cov, clustered
+        )
         measured = sandwich.mean_square if sandwich.rows == statistics.rows else np.inf
         _require_same_data(fit, statistics.noise, statistics.target_variance, measured)
         variance, f, clusters = (
@@ -181,15 +184,15 @@ def _with_errors(fit: "Solution", source: Source | None, cov: str, codes: Intege
     left = np.where(statistics.target_variance > 0, unexplained / (explained + unexplained), np.nan)
     return replace(
         plain,
-        std_error=layout.to_user(np.where(known[:, None], np.sqrt(variance), np.nan)),
+        std_error=shapes.to_user(np.where(known[:, None], np.sqrt(variance), np.nan)),
         identified=known[1 - fit.fit_intercept :],
         clusters=clusters,
         df_model=basis.shape[1],
         df_residual=freedom,
-        r_squared=layout.per_target(1 - left),
-        adj_r_squared=layout.per_target(1 - left * (statistics.rows - fit.fit_intercept) / freedom),
-        residual_std=layout.per_target(np.sqrt(unexplained * statistics.rows / freedom)),
-        f=layout.per_target(f),
+        r_squared=shapes.per_target(1 - left),
+        adj_r_squared=shapes.per_target(1 - left * (statistics.rows - fit.fit_intercept) / freedom),
+        residual_std=shapes.per_target(np.sqrt(unexplained * statistics.rows / freedom)),
+        f=shapes.per_target(f),
         notes=tuple(notes),
     )
 
@@ -197,11 +200,6 @@ def _with_errors(fit: "Solution", source: Source | None, cov: str, codes: Intege
 def _classical_variance(statistics: Statistics, basis: Floats) -> Floats:
     """The diagonal of the inverse Hessian."""
     return np.append(1 + ((statistics.mean @ basis) ** 2).sum(), (basis**2).sum(axis=1))
-
-
-def _mean_square(fit: "Solution", source: Source, centre: Floats) -> Floats:
-    problem = Problem(source, True, np.zeros(source.schema.targets))
-    return 2 * problem.evaluate(moved(fit._full_theta, centre), centre).loss
 
 
 def _require_same_data(fit: "Solution", noise: Floats, variance: Floats, twice_loss: Any) -> None:

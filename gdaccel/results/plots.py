@@ -8,7 +8,7 @@ import numpy as np
 
 from gdaccel.core.rows import Floats
 from gdaccel.results.figures import COLOURS, Axes, Figure, new_figure
-from gdaccel.results.sketch import Sketch
+from gdaccel.results.loss_surface import LossSurface
 
 if TYPE_CHECKING:
     from gdaccel.results.solution import Solution
@@ -55,7 +55,7 @@ def plot_fits(fits: Mapping[str, "Solution"], points: tuple[Floats, Floats] | No
     return figure
 
 
-def _draw_line(axes: Axes, run: _Run, sketch: Sketch, points: tuple[Floats, Floats] | None) -> None:
+def _draw_line(axes: Axes, run: _Run, sketch: LossSurface, points: tuple[Floats, Floats] | None) -> None:
     intercept, slope = run.path[-1]
     if points is None:
         x = sketch.mean[0] + 2 * np.sqrt(sketch.covariance[0, 0]) * np.array([-1, 1])

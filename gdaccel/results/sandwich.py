@@ -6,13 +6,14 @@ import numpy as np
 from scipy import linalg
 
 from gdaccel.core.faults import check_sums
-from gdaccel.core.fit import Statistics
 from gdaccel.core.protocols import Source
-from gdaccel.core.rows import Floats, Integers
+from gdaccel.core.rows import Floats
 from gdaccel.core.sums import Scatter
 from gdaccel.results.clusters import cluster_scatter
+from gdaccel.results.statistics import Statistics
+from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.problem import moved
-from gdaccel.solvers.survey import EPS
+from gdaccel.sources.labelled import Labelled
 
 # Each squared residual is divided by (1 − leverage) to this power.
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -38,22 +39,26 @@ class Sandwich(NamedTuple):
 
 
 def measure_sandwich(
-    source: Source, statistics: Statistics, theta: Floats, intercept: bool, cov: str, codes: Integers | None
+    source: Source,
+    statistics: Statistics,
+    centred: Floats,
+    intercept: bool,
+    cov: str,
+    groups: Labelled | None,
 ) -> Sandwich:
     assert statistics.inverse_root is not None
     shift, rows = statistics.mean, statistics.rows
-    centred = moved(theta, shift)
-    unit = linalg.block_diag(1.0, statistics.inverse_root)[:, 1 - intercept :]
+    unit = moved(linalg.block_diag(1.0, statistics.inverse_root), -statistics.mean_low)[:, 1 - intercept :]
     basis, clusters = unit / statistics.weight**0.5, None
 
     def run(stand_in: float = 0.0) -> Scatter:
         power = LEVERAGE_POWERS[cov]
         return source.sum(lambda backend, rows: backend.scatter(rows, shift, centred, basis, power, stand_in))
 
-    if codes is None:
+    if groups is None:
         sums = run()
     else:
-        sums, clusters = cluster_scatter(source, codes, shift, centred, basis)
+        sums, clusters = cluster_scatter(groups, shift, centred, basis)
     check_sums(source, sums.tally, sums.squares)
     rescaling = float(statistics.weight / sums.tally[0])
     if abs(rescaling - 1) > 1e-10:  # the weights are a multiple of the fit's

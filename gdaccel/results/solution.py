@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdaccel.core.encoding import Encoding
-from gdaccel.core.fit import Statistics
 from gdaccel.core.history import History
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.rows import Floats
-from gdaccel.results.encoded import encoded
-from gdaccel.results.layout import Layout
-from gdaccel.results.prediction import matched_by_name, predict, r_squared
-from gdaccel.results.sketch import Sketch
-from gdaccel.sources.tables.files import PathLike
+from gdaccel.inputs.matching import matched_by_name, matched_features
+from gdaccel.inputs.opening import open_source
+from gdaccel.results.loss_surface import LossSurface
+from gdaccel.results.prediction import Predictor
+from gdaccel.results.shapes import UserShapes
+from gdaccel.results.statistics import Statistics
+from gdaccel.results.storage.model_file import write_model
+from gdaccel.results.storage.writing import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,8 +25,9 @@ if TYPE_CHECKING:
     from gdaccel.results.summary import Summary
 
 
+@public
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Solution:
+class Solution(Versioned):
     """A fitted model. It holds only host data, so it pickles and loads on a machine with no GPU.
 
     Attributes
@@ -48,8 +52,9 @@ class Solution:
     l2: Any
     _target_names: tuple[str, ...] | None = field(default=None, repr=False)
     _statistics: Statistics | None = field(default=None, repr=False)
-    _sketch: Sketch | None = field(default=None, repr=False)
+    _sketch: LossSurface | None = field(default=None, repr=False)
     _encoding: Encoding | None = field(default=None, repr=False)
+    _intercept_low: Floats | None = field(default=None, repr=False)
 
     @property
     def coef(self) -> Floats:
@@ -57,7 +62,7 @@ class Solution:
 
     @property
     def intercept(self) -> Any:
-        return self._layout.per_target(self._full_theta[0])
+        return self._shapes.per_target(self._full_theta[0])
 
     @property
     def epochs(self) -> int:
@@ -65,14 +70,12 @@ class Solution:
 
     def predict(self, X: Any) -> Any:
         """Xβ + b, in X's own library and on its device. Frames are matched by column name."""
-        return predict(self._encoded(X), self._full_theta, self.feature_names, self._layout)
+        return self._predictor.predict(self._matched(X)[0])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Frames of features and of targets are matched by column name."""
-        y = matched_by_name(y, self._target_names, "y")
-        return float(
-            np.mean(r_squared(self._encoded(X), y, sample_weight, self._full_theta, self.feature_names))
-        )
+        source = open_source(*self._matched(X, y), sample_weight, "auto")
+        return float(np.mean(self._predictor.r_squared(source)))
 
     def summary(
         self,
@@ -109,17 +112,21 @@ class Solution:
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, whole or not at all, for `gdaccel.load`. Floats survive exactly."""
-        from gdaccel.results.saving import save
+        write_model(self, path)
 
-        save(self, path)
-
-    def _encoded(self, X: Any) -> Any:
-        return encoded(X, self.feature_names, self._encoding)
+    def _matched(self, X: Any, y: Any = None) -> tuple[Any, Any]:
+        """With the model's columns, in its order."""
+        features = matched_features(X, self.feature_names, self._encoding, self._target_names)
+        return features, matched_by_name(y, self._target_names, "y")
 
     @property
-    def _layout(self) -> Layout:
-        return Layout(self.fit_intercept, self.theta.ndim == 1)
+    def _predictor(self) -> Predictor:
+        return Predictor(self._full_theta, self.theta.ndim == 1, self._intercept_low)
+
+    @property
+    def _shapes(self) -> UserShapes:
+        return UserShapes(self.fit_intercept, self.theta.ndim == 1)
 
     @property
     def _full_theta(self) -> Floats:
-        return self._layout.to_solver(self.theta)
+        return self._shapes.to_solver(self.theta)

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_number
 from gdaccel.results import summary_table
 
 
+@public
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Summary:
+class Summary(Versioned):
     """Arrays are shaped and ordered as θ. What cannot be estimated is NaN, and `notes` says why.
 
     Attributes

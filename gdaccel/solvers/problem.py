@@ -1,10 +1,8 @@
-"""The objective J on one source, and what has been measured of it so far.
+"""The objective: J = (1 / 2W) Σ w (x·β + b − y)² + penalty(β), where W = Σ w."""
 
-J = (1 / 2W) Σ w (x·β + b − y)² + (l2 / 2) ‖β‖²,  W = Σ w
-"""
-
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +11,11 @@ from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.sums import Slope
-from gdaccel.solvers.curvature import Curvature, factorise
-from gdaccel.solvers.survey import Covariance, Spread, is_wide, measure_covariance, measure_spread
+from gdaccel.solvers.moments.factorisation import Factorisation, factorise
+from gdaccel.solvers.moments.inverse_hessian import InverseHessian, diagonal_inverse, exact_inverse
+from gdaccel.solvers.moments.measure import is_wide, measure_moments, measure_variances
+from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.penalty import Penalty
 
 # Past these sizes, descent works without an n × n matrix or a copy of wide data.
 _MOST_FACTORED_FEATURES = 4096
@@ -28,6 +29,7 @@ class Point(NamedTuple):
     loss: Floats  # (k,)
     gradient: Floats  # (n + 1, k)
     shift: Floats  # (n,)
+    weight: float  # Σ w
 
     def theta_at(self, shift: Floats | float) -> Floats:
         return moved(self.theta, shift - self.shift)
@@ -42,10 +44,10 @@ class Point(NamedTuple):
         theta, loss, gradient = (
             np.where(keep, own, alternative) for own, alternative in zip(self[:3], other[:3], strict=True)
         )
-        return Point(theta, loss, gradient, self.shift)
+        return Point(theta, loss, gradient, self.shift, self.weight)
 
     def as_run(self) -> "Point":
-        return Point(self.theta[None], self.loss[None], self.gradient[None], self.shift)
+        return Point(self.theta[None], self.loss[None], self.gradient[None], self.shift, self.weight)
 
 
 def moved(theta: Floats, distance: Floats) -> Floats:
@@ -55,93 +57,139 @@ def moved(theta: Floats, distance: Floats) -> Floats:
     return theta
 
 
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """Without an intercept, θ keeps its first row, at zero, and every mean counts as zero."""
+    """A source of rows and a penalty. What is measured of the rows is measured once, when first needed.
 
-    def __init__(self, source: Source, fit_intercept: bool, l2: Floats) -> None:
-        self.source = source
-        self.fit_intercept = fit_intercept
-        self.l2, self.penalised = l2, any(l2.tolist())
-        self.features = source.schema.features
-        self.shape = (self.features + 1, source.schema.targets)
-        self.origin = np.zeros(self.features)
-        self.weight = 0.0  # Σ w, once a point has been evaluated
+    Without an intercept, θ keeps its first row, at zero, and every mean counts as zero.
+    """
+
+    source: Source
+    penalty: Penalty
+    fit_intercept: bool = True
+    # Whether the moments may come from float32 products, for a solver that refines against the rows.
+    allows_rough: bool = True
+    # Shared with copies that differ only in the penalty or in where the rows are kept.
+    _measured: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def unpenalised(
+        cls, source: Source, fit_intercept: bool = True, *, allows_rough: bool = True
+    ) -> "Problem":
+        return cls(source, Penalty.none(source.schema.targets), fit_intercept, allows_rough)
+
+    @classmethod
+    def factored(cls, source: Source, penalty: Penalty, factorisation: Factorisation) -> "Problem":
+        """For rows whose moments have been measured and factored already."""
+        known = {"moments": factorisation.moments, "factorisation": factorisation}
+        return cls(source, penalty, factorisation.moments.centred, _measured=known)
+
+    @property
+    def features(self) -> int:
+        return self.source.schema.features
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of θ."""
+        return self.features + 1, self.source.schema.targets
+
+    @property
+    def origin(self) -> Floats:
+        return np.zeros(self.features)
 
     def evaluate(self, theta: Floats, shift: Floats, *, doubled: bool = False) -> Point:
         """One pass. The loss may be infinite; see `checked`."""
-        return self._point(self._slope(theta, shift, doubled), theta, shift)
+        if doubled:
+            sums = self.source.sum(lambda backend, rows: backend.doubled_gradient(rows, shift, theta))
+        else:
+            sums = self.source.sum(lambda backend, rows: backend.gradient(rows, shift, theta))
+        return self._point(sums, theta, shift)
 
     def evaluate_run(self, thetas: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
         """One pass for a stack of θ. With `loss_only`, the gradients mean nothing."""
         (count, d, k), abreast = thetas.shape, thetas.swapaxes(0, 1).reshape(thetas.shape[1], -1)
-        sums = self._slopes(abreast, shift, loss_only)
+        sums = self._gradient_sums(abreast, shift, loss_only)
         products, low = (part.reshape(d, count, k).swapaxes(0, 1) for part in (sums.products, sums.low))
-        return self._point(Slope(sums.tally, sums.squares.reshape(count, k), products, low), thetas, shift)
+        sums = Slope(sums.tally, sums.squares.reshape(count, k), products, low)
+        return self._point(sums, thetas, shift)
 
     def checked(self, theta: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
         """`evaluate`, for a first pass over rows that may hold bad values."""
-        slope = self._slopes(theta, shift, loss_only)
-        check_sums(self.source, slope.tally, slope.squares, slope.products)
-        return self._point(slope, theta, shift)
-
-    @cached_property
-    def decay(self) -> Floats:
-        """The penalty's Hessian diagonal, shaped as θ."""
-        decay = np.zeros(self.shape)
-        decay[1:] = self.l2
-        return decay
+        sums = self._gradient_sums(theta, shift, loss_only)
+        check_sums(self.source, sums.tally, sums.squares, sums.products)
+        return self._point(sums, theta, shift)
 
     @property
     def can_factor(self) -> bool:
-        """Whether the exact curvature is cheap enough for descent to use."""
+        """Whether the exact Hessian is cheap enough for descent to use."""
         if is_wide(self.source):
             return (self.source.size or 0) * self.features <= _MOST_FACTORED_WIDE_VALUES
         return self.features <= _MOST_FACTORED_FEATURES
 
-    @cached_property
-    def covariance(self) -> Covariance:
-        return measure_covariance(self.source, self.fit_intercept)
+    @property
+    def moments(self) -> Moments:
+        """With the covariances, to float64's accuracy."""
+        known: Moments | None = self._measured.get("moments")
+        if known is None or known.is_rough:
+            known = self._measured["moments"] = measure_moments(self.source, self.fit_intercept)
+        return known
+
+    @property
+    def factorisation(self) -> Factorisation:
+        known: Factorisation | None = self._measured.get("factorisation")
+        if known is None:
+            moments = self._measured.get("moments") or measure_moments(
+                self.source, self.fit_intercept, rough=self.allows_rough
+            )
+            known = factorise(self.source, moments)
+            self._measured.update(factorisation=known, moments=known.moments)
+        return known
+
+    @property
+    def known_moments(self) -> Moments | None:
+        """Those that a solver has needed so far, if any."""
+        return self._measured.get("moments")
 
     @cached_property
-    def spread(self) -> Spread:
-        return self.covariance.spread if self.can_factor else measure_spread(self.source, self.fit_intercept)
+    def variances(self) -> Moments:
+        """The means and variances, with the covariances only if descent can use them."""
+        return self.moments if self.can_factor else measure_variances(self.source, self.fit_intercept)
 
     @property
     def centre(self) -> Floats:
-        return self.spread.mean[: self.features]
+        return self.variances.mean[: self.features]
 
     @cached_property
-    def curvature(self) -> Curvature:
-        if not self.can_factor:
-            return Curvature.diagonal(self.spread, self.l2)
-        return factorise(self.source, self.covariance, self.l2, self.fit_intercept)[0]
+    def preconditioner(self) -> InverseHessian:
+        """For descent: the exact inverse Hessian where that is affordable, and its diagonal otherwise."""
+        variances = self.variances  # first, so that the factorisation is of the same moments
+        if self.can_factor:
+            return exact_inverse(self.factorisation, self.penalty.l2)
+        return diagonal_inverse(variances, self.penalty.l2)
+
+    @cached_property
+    def decay(self) -> Floats:
+        return self.penalty.hessian_diagonal(self.features)
 
     def hessian(self) -> Floats:
         """Of the unpenalised J, (n + 1, n + 1). Without an intercept, the first row and column are zero."""
-        means = np.concatenate([[float(self.fit_intercept)], self.covariance.spread.mean[: self.features]])
-        covariance = self.covariance.dense()  # first, since it refuses a matrix too large for memory
+        means = np.concatenate([[float(self.fit_intercept)], self.moments.mean[: self.features]])
+        covariance = self.moments.covariance  # first, since it refuses a matrix too large for memory
         hessian = np.outer(means, means)
         hessian[1:, 1:] += covariance
         return hessian
 
-    def _slope(self, theta: Floats, shift: Floats, doubled: bool) -> Slope:
-        if doubled:
-            return self.source.sum(lambda backend, rows: backend.doubled_gradient(rows, shift, theta))
-        return self.source.sum(lambda backend, rows: backend.gradient(rows, shift, theta))
-
-    def _slopes(self, thetas: Floats, shift: Floats, loss_only: bool) -> Slope:
+    def _gradient_sums(self, thetas: Floats, shift: Floats, loss_only: bool) -> Slope:
         return self.source.sum(
             lambda backend, rows: backend.gradients(rows, shift, thetas, loss_only=loss_only)
         )
 
-    def _point(self, slope: Slope, theta: Floats, shift: Floats) -> Point:
-        self.weight = float(slope.tally[0])
-        gradient = (slope.products + slope.low) / self.weight
-        loss = slope.squares / (2 * self.weight)
-        if self.penalised:
-            pull = self.l2 * theta[..., 1:, :]
-            gradient[..., 1:, :] += pull
-            loss += (pull * theta[..., 1:, :]).sum(axis=-2) / 2
+    def _point(self, sums: Slope, theta: Floats, shift: Floats) -> Point:
+        weight = float(sums.tally[0])
+        gradient, loss = (sums.products + sums.low) / weight, sums.squares / (2 * weight)
+        if self.penalty.is_active:
+            gradient[..., 1:, :] += self.penalty.gradient(theta[..., 1:, :])
+            loss += self.penalty.value(theta[..., 1:, :])
         if not self.fit_intercept:
             gradient[..., 0, :] = 0
-        return Point(theta, loss, gradient, shift)
+        return Point(theta, loss, gradient, shift, weight)

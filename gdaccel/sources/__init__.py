@@ -1,1 +1,1 @@
-"""Where rows come from: arrays and frames in memory."""
+"""Where rows come from: memory, Dask, shards and tables. A source offers passes over its blocks."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gdaccel.backends.integers import LongColumns
 from gdaccel.core.protocols import Schema
 from gdaccel.core.rows import Integers, Rows
 
@@ -37,11 +38,14 @@ class WaitingRows:
         return self.size + size <= self._room.size
 
     def add(self, rows: Rows, columns: Integers | None) -> bool:
-        """Copies host rows, with X's columns in this order. Declines them if a value needs a closer look."""
+        """Copies host rows, with [x, y] in this order. Declines them if a value needs a closer look."""
+        if isinstance(rows.X, LongColumns) or isinstance(rows.Y, LongColumns):
+            return False
         X, Y, w = self._room.take(slice(self.size, self.size + rows.size))
         assert w is not None
-        X[:] = rows.X[:] if columns is None else rows.X[:][:, columns]
-        Y[:], w[:] = rows.Y[:], 1 if rows.w is None else rows.w
+        n = X.shape[1]
+        X[:], Y[:] = rows[:2] if columns is None else (rows.X[:, columns[:n]], rows.Y[:, columns[n:] - n])
+        w[:] = 1 if rows.w is None else rows.w
         # NaN fails every comparison.
         ordinary = all(values.min() >= -_LARGEST and values.max() <= _LARGEST for values in (X, Y))
         if ordinary and (rows.w is None or (w.min() >= 0 and 0 < w.max() <= _LARGEST)):

@@ -6,7 +6,7 @@ from gdaccel.backends.numpy.compiling import kernel
 from gdaccel.backends.numpy.panel import new_panel, pack, padded, panel_length, read_weights
 from gdaccel.backends.numpy.simd import LANES, Buffer, Value, Variable, loop, vectorised
 from gdaccel.core.doubled import dot, two_sum
-from gdaccel.core.rows import Array, Floats
+from gdaccel.core.rows import Array, Floats, spans
 from gdaccel.core.sums import Slope
 
 
@@ -18,7 +18,11 @@ def doubled_slope_of(X: Array, Y: Array, w: Array, shift: Floats, theta: Floats)
     sums, squares, tally = np.zeros((k, n + 1, 2 * LANES)), np.zeros((k, LANES)), np.zeros(3)
     shift, zeros = np.append(0.0, shift), np.zeros(n + 1 + k)
     _accumulate(X, Y, w, length, shift, zeros, theta.copy(), work, panel, sums, squares, tally)
-    high, low = dot(np, np.ascontiguousarray(sums.T), np.ones((2 * LANES, 1, 1)))
+    # A few targets at a time, since this holds many temporaries for each.
+    parts = (
+        dot(np, np.ascontiguousarray(sums[span].T), np.ones((2 * LANES, 1, 1))) for span in spans(0, k, 8)
+    )
+    high, low = map(np.hstack, zip(*parts, strict=True))
     return Slope(tally, squares.sum(axis=1), high, low)
 
 

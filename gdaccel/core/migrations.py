@@ -1,0 +1,148 @@
+"""Brings what earlier releases stored up to today's format. No other file knows an old one.
+
+Version 1 pickles have no version field, and name private classes by the modules that they had then.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+VERSION = 2  # of saved models and of pickles
+TAG = "_class"
+
+_PRIVATE_IN_VERSION_1 = {
+    "gdaccel.core.fit": ["Statistics"],
+    "gdaccel.estimators.base": ["_Unsolved"],
+    "gdaccel.estimators.recollection": ["Recollection"],
+    "gdaccel.results.sketch": ["Sketch"],
+    "gdaccel.solvers.descent": ["Start"],
+    "gdaccel.solvers.factor": ["Factor"],
+    "gdaccel.solvers.survey": ["Covariance", "Spread"],
+}
+_PUBLIC_IN_VERSION_1 = {
+    "gdaccel.results.summary": ["Summary"],
+    "gdaccel.solvers.batch": ["BatchGD"],
+    "gdaccel.solvers.normal": ["NormalEquation"],
+    "gdaccel.solvers.schedules": ["InverseScaling", "InverseTime"],
+    "gdaccel.solvers.stochastic": ["SGD", "MiniBatchGD"],
+}
+
+
+def upgraded_model(document: dict[str, Any], version: int) -> dict[str, Any]:
+    """The fields of a saved model."""
+    if version > 1:
+        return document
+    if isinstance(statistics := document.get("statistics"), dict) and isinstance(
+        statistics.get("mean"), list
+    ):
+        document = {**document, "statistics": {**statistics, "mean_low": [0] * len(statistics["mean"])}}
+    return {**document, "intercept_low": None}
+
+
+def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    """The state of an instance of these classes, without its version."""
+    state = dict(state)
+    version = state.pop("_version", 1)
+    if version > VERSION:
+        raise ValueError(
+            f"this {classes[0]} was pickled in format version {version}, which is newer than this gdaccel "
+            f"reads ({VERSION}); upgrade gdaccel"
+        )
+    if version > 1:
+        return state
+    if "Solution" in classes:
+        for name, tag in (("_statistics", "Statistics"), ("_sketch", "LossSurface")):
+            state[name] = state[name] and {TAG: tag, **vars(state[name])}
+        if statistics := state["_statistics"]:
+            statistics["mean_low"] = np.zeros_like(statistics["mean"])
+    elif "Accumulator" in classes:
+        factor = state["_factor"] and _factor_moments(state["_schema"], *state["_factor"].values)
+        state["_factor"] = factor
+    elif "LinearModel" in classes:
+        _upgrade_estimator(state)
+    return state
+
+
+def register_old_modules(package: str) -> None:
+    """Lets `pickle` find version 1's classes. `gdaccel` and `gdaccel.estimators` each call it."""
+    exported = import_module(package)
+    for old, is_public in ((_PRIVATE_IN_VERSION_1, False), (_PUBLIC_IN_VERSION_1, True)):
+        for path, names in old.items():
+            if path.startswith("gdaccel.estimators") == (package == "gdaccel.estimators"):
+                module = sys.modules.setdefault(path, ModuleType(path))
+                for name in names:
+                    setattr(module, name, getattr(exported, name) if is_public else _Stored)
+
+
+class _Stored:
+    """Stands in for any private class: a named tuple's `values`, or a dataclass's attributes."""
+
+    values: tuple[Any, ...]
+
+    def __new__(cls, *values: Any) -> "_Stored":
+        stored = super().__new__(cls)
+        if values:
+            stored.values = values
+        return stored
+
+
+def _upgrade_estimator(state: dict[str, Any]) -> None:
+    if "_end" in state:
+        start, seed = state["_end"]
+        state["_end"] = seed, *start.values[1:3]
+    if "_unsolved" in state:
+        state["_unsolved"] = state["_unsolved"].values[1:]
+    if isinstance(state.get("_rows"), _Stored):
+        schema, covariance, targets = state["_rows"].values
+        solution = state["solution_"]
+        rows = import_module("gdaccel").Accumulator()
+        factor = _recollected_moments(schema, covariance, targets, solution.fit_intercept)
+        known = {
+            "_backend": state["backend"],
+            "_ran_on": solution.backend,
+            "_schema": schema,
+            "_factor": factor,
+        }
+        rows.__setstate__({"_version": VERSION, **known})
+        state["_rows"] = rows
+
+
+def _factor_moments(
+    schema: Any, _: int, rows: int, weight: float, mean: Any, mean_low: Any, root: Any, centred: bool = True
+) -> dict[str, Any]:
+    """That root was of the sums of squares, not of their means."""
+    root = root / weight**0.5
+    counts = {"rows": rows, "weight": weight, "centred": centred, "precision": schema.precision}
+    return {
+        TAG: "Moments",
+        **counts,
+        "mean": mean,
+        "mean_low": mean_low,
+        "variance": (root**2).sum(axis=0),
+        "root": root,
+    }
+
+
+def _recollected_moments(schema: Any, covariance: Any, targets: Any, centred: bool) -> dict[str, Any]:
+    """A fitted estimator kept a Gram matrix, or a root of it with or without the targets' part."""
+    spread, root, n = covariance.spread, covariance.root, schema.features
+    if targets is None:
+        deviation = np.sqrt(spread.variance[:n])
+        scale = np.where(deviation > spread.noise[:n], deviation, np.inf)
+        cross = covariance.cross / scale[:, None]
+        if root is not None:
+            explained = np.linalg.lstsq((root / scale).T, cross)[0]
+        else:
+            correlation = covariance.matrix / scale / scale[:, None]
+            triangle, pivots, rank, _ = lapack.dpstrf(correlation, tol=8 * covariance.rounding)
+            root = np.empty((rank, n))
+            root[:, pivots - 1] = np.triu(triangle[:rank]) * deviation[pivots - 1]
+            explained = solve_triangular(triangle[:rank, :rank], cross[pivots[:rank] - 1], trans="T")
+        left = np.maximum(spread.variance[n:] - (explained**2).sum(axis=0), 0)
+        targets = np.concatenate([explained, [np.sqrt(left)]])
+    root = np.column_stack([np.concatenate([root, np.zeros((1, n))]), targets]) * spread.weight**0.5
+    return _factor_moments(schema, n, spread.rows, spread.weight, spread.mean, spread.mean_low, root, centred)

@@ -1,0 +1,1 @@
+"""The one place that recognises what the user passed, for every public call."""

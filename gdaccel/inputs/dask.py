@@ -1,0 +1,114 @@
+"""Dask arrays and frames as a source, with each block of X paired with its own y, weights and labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.base import is_dask_collection
+
+from gdaccel.backends import resolve_backend
+from gdaccel.core.protocols import Backend, Schema
+from gdaccel.core.rows import Array, Integers
+from gdaccel.inputs.arrays import Matrix, read_argument
+from gdaccel.inputs.labels import read_labels
+from gdaccel.inputs.memory import open_memory, schema_of
+from gdaccel.inputs.pairing import index_of, require_same_order
+from gdaccel.sources.dask.blocks import lower, template, whole_rows
+from gdaccel.sources.dask.order import has_unordered_shuffle, separately_shuffled
+from gdaccel.sources.dask.source import DaskSource, LabelledDask
+from gdaccel.sources.memory import MemorySource
+
+
+class _BlockReader(NamedTuple):
+    """It runs on the machine that holds the block."""
+
+    backend: str | Backend
+    schema: Schema
+    doubtful: list[str]  # the arguments whose rows may be in another order than X's
+    label_codes: dict[Any, int]
+
+    def open(self, number: int, block: dict[str, Any]) -> MemorySource:
+        for name in self.doubtful:
+            if not _indexes_agree(block["X"], block[name], number):
+                raise _separate_runs_error(name)
+        require_same_order(block)
+        source = open_memory(block["X"], block.get("y"), block.get("sample_weight"), self.backend)
+        found, declared = (
+            (schema.feature_names or schema.features, schema.targets)
+            for schema in (source.schema, self.schema)
+        )
+        if found != declared:
+            raise ValueError(f"a block has the columns {found} in X and y, but Dask declares {declared}")
+        return source
+
+    def codes(self, labels: Any, argument: str) -> Integers:
+        codes, values = read_labels(labels, argument)
+        return np.array([self.label_codes[value] for value in values.tolist()])[codes]
+
+
+def open_dask(X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> DaskSource:
+    """X is a Dask collection; the others may be in memory. With no y, the targets are zeros."""
+    return _open({"X": X, "y": y, "sample_weight": sample_weight}, backend, {})
+
+
+def open_labelled_dask(
+    X: Any, y: Any, sample_weight: Any, backend: str | Backend, labels: Any, argument: str
+) -> LabelledDask:
+    """The labels are computed with each pass's rows, since no two runs of a shuffle agree on the order."""
+    is_lazy = is_dask_collection(labels)
+    codes, values = read_labels(labels.compute() if is_lazy else labels, argument)
+    if is_lazy or index_of(labels) is not None:
+        table = {value: code for code, value in enumerate(values.tolist())}
+    else:
+        labels, table = codes, {code: code for code in range(len(values))}
+    source = _open({"X": X, "y": y, "sample_weight": sample_weight, argument: labels}, backend, table)
+    return LabelledDask(source, values, argument)
+
+
+def computed(data: Any, X: Any) -> Any:
+    """For pairing with an X in memory."""
+    result = data.compute()
+    index, own = index_of(result), index_of(X)
+    is_paired = index is not None and own is not None and index.is_unique and index.equals(own)
+    if not is_paired and has_unordered_shuffle(data):
+        raise ValueError(
+            "X is in memory, but another argument is still to come from a Dask shuffle, whose order of rows "
+            "differs from run to run; compute the whole frame once, and take the columns from the result"
+        )
+    return result
+
+
+def _open(given: dict[str, Any], backend: str | Backend, label_codes: dict[Any, int]) -> DaskSource:
+    lazy = {name: whole_rows(data) for name, data in given.items() if is_dask_collection(data)}
+    in_memory = {name: data for name, data in given.items() if data is not None and name not in lazy}
+    examples = {
+        name: read_argument(template(lazy[name]) if name in lazy else given[name], name)
+        for name in ("X", "y", "sample_weight")
+        if given[name] is not None
+    }
+    schema = schema_of(examples["X"], examples.get("y", Matrix(np.empty(0))), examples.get("sample_weight"))
+    for name in in_memory.keys() & examples.keys():
+        if index_of(in_memory[name]) is None:
+            in_memory[name] = examples[name].values
+    graph, arguments = lower(lazy)
+    doubtful = separately_shuffled(graph, arguments, list(in_memory))
+    for name in doubtful:
+        if not all(hasattr(given[each], "iloc") or hasattr(given[each], "divisions") for each in ("X", name)):
+            raise _separate_runs_error(name)
+    reader = _BlockReader(backend, schema, doubtful, label_codes)
+    chosen: Array = resolve_backend(backend, examples["X"].values)
+    return DaskSource(chosen, schema, reader, graph, arguments, in_memory)
+
+
+def _indexes_agree(features: Any, other: Any, number: int) -> bool:
+    """A merge numbers each block's rows afresh, so such an index proves nothing."""
+    own, others = index_of(features), index_of(other)
+    if own is None or others is None or not (own.is_unique and own.equals(others)):
+        return False
+    return number == 0 or not np.array_equal(own, np.arange(len(own)))
+
+
+def _separate_runs_error(name: str) -> ValueError:
+    return ValueError(
+        f"X and {name} come from separate runs of a Dask shuffle, which may order their rows differently; "
+        "pass them as columns of one Dask frame, or persist that frame first and take the columns from it"
+    )

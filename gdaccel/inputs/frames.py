@@ -1,0 +1,90 @@
+"""pandas, Polars and Arrow data, read through Narwhals without copying numeric columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from gdaccel.core.rows import Array, Columns, Floats
+from gdaccel.sources.frames import wrap
+
+_TOO_WIDE = (nw.Int128, nw.UInt128)  # for NumPy
+
+
+def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None] | None:
+    """A frame's or series' values and column names; None if `data` is neither. Missing reads as NaN."""
+    table = wrap(data, argument)
+    if table is None:
+        return None
+    if isinstance(table, nw.Series):
+        return _values(table, argument), None
+    names = tuple(map(str, table.columns))
+    if not names:
+        return np.empty((len(table), 0)), names
+    if table.implementation.is_pandas() and len(dtypes := set(data.dtypes)) == 1:
+        dtype = dtypes.pop()
+        # One NumPy dtype usually means one block, and the first and last columns show whether it does.
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and _is_one_block(data):
+            return data.to_numpy(), names
+    columns = [_column(table, name, dtype, argument) for name, dtype in table.schema.items()]
+    return (Columns(columns) if len(columns) > 1 else columns[0][:, None]), names
+
+
+def select_columns(data: Any, names: Sequence[str], argument: str) -> Any:
+    """A frame's columns in this order; anything else, unchanged."""
+    table = wrap(data, argument)
+    if not isinstance(table, nw.DataFrame):
+        return data
+    present = {str(name): position for position, name in enumerate(table.columns)}
+    if missing := [name for name in names if name not in present]:
+        raise ValueError(f"{argument} lacks the column {missing[0]!r}, which the model was fitted with")
+    return data if list(present) == list(names) else table[:, [present[name] for name in names]].to_native()
+
+
+def like_frame(values: Floats, data: Any) -> Any:
+    """Values for the rows of `data`, in its library and with its index; None if it is no frame."""
+    table = wrap(data, "X")
+    if table is None:
+        return None
+    if values.ndim == 1:
+        result = nw.new_series("prediction", values, backend=table.implementation).to_native()
+    else:
+        columns = {f"prediction_{j}": values[:, j] for j in range(values.shape[1])}
+        result = nw.from_dict(columns, backend=table.implementation).to_native()
+    if table.implementation.is_pandas_like():
+        result.index = data.index
+    return result
+
+
+def _is_one_block(frame: Any) -> bool:
+    first, last = frame.iloc[:, 0].to_numpy(), frame.iloc[:, -1].to_numpy()
+    return first.base is not None and first.base is last.base
+
+
+def _column(table: "nw.DataFrame[Any]", name: str, dtype: Any, argument: str) -> NDArray[Any]:
+    # Wrapping a column takes longer than fitting a short one.
+    if (dtype.is_float() or dtype.is_integer()) and dtype not in _TOO_WIDE:
+        values = np.asarray(table.to_native()[name])
+        if values.dtype.kind in "iuf":
+            return values
+    return _values(table.get_column(name), f"{argument}, column {name!r},")
+
+
+def _values(series: Any, label: str) -> NDArray[Any]:
+    dtype = series.dtype
+    if not (dtype.is_numeric() or dtype == nw.Boolean):
+        dtype = (
+            series.to_native().dtype if dtype == nw.Unknown and series.implementation.is_pandas() else dtype
+        )
+        raise TypeError(
+            f"{label} holds {dtype} values; convert or encode them as numbers, "
+            "or pass gd.scan(frame, target=...), which turns text into indicators"
+        )
+    if dtype not in (nw.Float32, nw.Float64) and (
+        dtype.is_decimal() or dtype in _TOO_WIDE or series.null_count()
+    ):
+        series = series.cast(nw.Float64)
+    values = series.to_numpy()
+    return values if values.dtype.kind in "biuf" else series.cast(nw.Float64).to_numpy()

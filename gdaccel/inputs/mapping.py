@@ -1,0 +1,64 @@
+"""Computes a value for each row of X, and returns the values in X's own kind of container."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gdaccel.backends import backend_for
+from gdaccel.backends.numpy.backend import NumpyBackend
+from gdaccel.core.protocols import Backend
+from gdaccel.core.rows import Array
+from gdaccel.inputs.arrays import read_argument
+from gdaccel.inputs.memory import as_features
+from gdaccel.inputs.opening import kind_of
+from gdaccel.sources.tables.scan import Scan
+
+# From a backend and a block of features, to an array with a row for each of the block's.
+RowFunction: TypeAlias = Callable[[Backend, Array], Array]
+
+
+def map_rows(function: RowFunction, X: Any, trailing: tuple[int, ...]) -> Any:
+    """Blocks and shards stay where they are. A row's result has the shape `trailing`."""
+    kind, on_block = kind_of(X), partial(_map_memory, function)
+    if kind == "memory":
+        return on_block(X)
+    if kind == "scan":
+        return np.concatenate([np.empty((0, *trailing)), *map_scan(function, X)])
+    if kind == "dask":
+        from gdaccel.sources.dask import source
+
+        return source.map_rows(on_block, X, trailing)
+    from gdaccel.backends.jax import shards
+    from gdaccel.backends.jax.settings import off_mesh
+
+    with off_mesh():
+        return shards.map_rows(on_block, X)
+
+
+def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
+    """A block at a time, for every row of the files; a row with a missing value is NaN."""
+    # Reading takes far longer than the function, so loading Numba would never be repaid.
+    backend = NumpyBackend(compiled=False)
+    return (function(backend, block) for block in scan.feature_blocks())
+
+
+def _map_memory(function: RowFunction, X: Any) -> Any:
+    values = read_argument(X, "X").values
+    backend = backend_for(values)
+    return _in_library_of(X, function(backend, as_features(backend, values)))
+
+
+def _in_library_of(X: Any, result: Any) -> Any:
+    library = type(X).__module__.partition(".")[0]
+    if isinstance(X, np.ndarray | list | tuple) or library in ("cupy", "jax", "jaxlib"):
+        return result
+    if (torch := sys.modules.get("torch")) is not None and isinstance(X, torch.Tensor):
+        return torch.from_dlpack(result)
+    if hasattr(X, "__array_namespace__"):
+        return X.__array_namespace__().from_dlpack(result)
+    from gdaccel.inputs.frames import like_frame
+
+    return result if (series := like_frame(result, X)) is None else series

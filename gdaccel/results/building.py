@@ -1,0 +1,48 @@
+"""Turns a solver's result into a `Solution`, in the shapes of the user's input."""
+
+import numpy as np
+
+from gdaccel.backends.integers import LARGEST_EXACT
+from gdaccel.core import doubled
+from gdaccel.core.rows import Floats
+from gdaccel.results.loss_surface import LossSurface
+from gdaccel.results.shapes import UserShapes
+from gdaccel.results.solution import Solution
+from gdaccel.results.statistics import Statistics
+from gdaccel.solvers.moments.moments import EPS, Moments
+from gdaccel.solvers.problem import Problem
+from gdaccel.solvers.solver import Fit
+
+_INTERCEPT_ROUNDING = 64 * EPS
+
+
+def solution_of(problem: Problem, fit: Fit) -> Solution:
+    schema, factorisation = problem.source.schema, fit.factorisation
+    shapes, moments = UserShapes(problem.fit_intercept, schema.flat_target), problem.known_moments
+    return Solution(
+        theta=shapes.to_user(fit.theta),
+        loss=shapes.per_target(fit.loss),
+        converged=fit.converged,
+        rank=None if factorisation is None else factorisation.rank,
+        history=shapes.history(fit.history),
+        backend=problem.source.backend.name,
+        feature_names=schema.feature_names,
+        fit_intercept=problem.fit_intercept,
+        l2=shapes.per_target(problem.penalty.l2),
+        _target_names=schema.target_names,
+        _statistics=None if factorisation is None else Statistics.of(problem, factorisation),
+        _encoding=schema.encoding,
+        _sketch=LossSurface.of(moments or problem.moments) if problem.features == 1 else None,
+        _intercept_low=None if moments is None else _intercept_low(moments, fit.theta),
+    )
+
+
+def _intercept_low(moments: Moments, theta: Floats) -> Floats | None:
+    """Beside features past 2⁵³, the rounding of a float64 intercept may exceed their whole effect."""
+    n, beta = moments.features, theta[1:]
+    if not abs(moments.mean[:n]).max() > LARGEST_EXACT:
+        return None
+    high, low = doubled.dot(np, np.append(1.0, moments.mean[:n])[:, None], theta)
+    missing = (moments.mean[n:] - high) + (moments.mean_low[n:] - low - moments.mean_low[:n] @ beta)
+    # Any more than rounding is an unfinished descent's own error.
+    return np.where(abs(missing) <= _INTERCEPT_ROUNDING * (abs(moments.mean[:n]) @ abs(beta)), missing, 0.0)

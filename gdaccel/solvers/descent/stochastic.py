@@ -1,0 +1,75 @@
+"""Mini-batch and stochastic gradient descent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gdaccel.core.order import Sampling
+from gdaccel.core.pickling import public
+from gdaccel.core.settings import require_choice, require_count
+from gdaccel.solvers.descent.loop import Descent, Run
+from gdaccel.solvers.descent.sweeper import Sweeper
+from gdaccel.solvers.descent.textbook import textbook_epochs
+from gdaccel.solvers.descent.whitened import whitened_epochs
+from gdaccel.solvers.problem import Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stochastic(Descent):
+    max_epochs: int = 1000
+    sampling: Sampling = "shuffle"
+
+    excess_allowed = 5e-4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("sampling", self.sampling, ("shuffle", "replacement", "cyclic"))
+
+    @property
+    def needs_random_access(self) -> bool:
+        return self.sampling != "cyclic"
+
+    def iterate(self, run: Run) -> Iterator[Point]:
+        batch = self.rows_per_update(run.problem.source.size or 1)
+        sweeper = Sweeper(run, self.sampling, batch, self.seed, self.first_epoch)
+        if self.stated_rate is None:
+            return whitened_epochs(sweeper, run.first)
+        return textbook_epochs(sweeper, self, self.stated_rate, run)
+
+
+@public
+@dataclass(frozen=True, kw_only=True)
+class SGD(_Stochastic):
+    """Stochastic gradient descent: one update for each row.
+
+    Parameters
+    ----------
+    learning_rate
+        A number or a schedule gives the textbook algorithm on the data as it is. "auto" whitens the
+        features and lets the rate decay as 1/t.
+    max_epochs
+        An epoch visits as many rows as the data has.
+    tol
+        "auto" stops within 5e-4 of the optimal J, relatively; a number, at ‖∇J‖ < tol; None, never.
+    sampling
+        "shuffle" (each row once an epoch), "replacement" or "cyclic".
+    seed
+        For the row order and `theta0="random"`.
+    """
+
+    def rows_per_update(self, rows: int) -> int:
+        return 1
+
+
+@public
+@dataclass(frozen=True, kw_only=True)
+class MiniBatchGD(_Stochastic):
+    """Gradient descent on `batch_size` rows at a time; the last batch may be short. Otherwise as `SGD`."""
+
+    batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("batch_size", self.batch_size, 1)
+
+    def rows_per_update(self, rows: int) -> int:
+        return int(min(self.batch_size, rows))

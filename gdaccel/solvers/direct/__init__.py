@@ -1,0 +1,1 @@
+"""Solvers that work from the factored moments."""

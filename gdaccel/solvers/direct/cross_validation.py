@@ -1,0 +1,133 @@
+"""Cross-validation from each fold's moments. No fit to a training set reads the rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_values
+from gdaccel.core.memory import require_bytes
+from gdaccel.core.protocols import Backend, Source
+from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.sums import merged
+from gdaccel.solvers.moments.factorisation import RowsNeededError
+from gdaccel.solvers.moments.measure import measure_moments, measure_variances
+from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.r_factor import measure_r_factor
+from gdaccel.sources.folds import Folds
+
+# Relative errors that a score may have: from its fit's slopes, and from the held-out fold's moments.
+_SLOPE_GOAL = 1e-6
+_LOSS_GOAL = 1e-7
+
+
+class Slopes(NamedTuple):
+    """The fits for some of a path's penalties. Sizes and errors are in standardised units."""
+
+    beta: Floats  # (penalties, n, k)
+    size: Floats  # (penalties, k)
+    error: Floats  # a bound on what the Gram matrix's rounding does to β
+
+    @classmethod
+    def of(cls, moments: Moments, beta: Floats, condition: Floats | float) -> "Slopes":
+        n = moments.features
+        size = np.sqrt(moments.variance[:n] @ beta**2)
+        return cls(beta, size, moments.rounding * condition * (size + moments.deviation[n:]))
+
+
+# From a training set's moments to its fits, in the order of the penalties.
+Path: TypeAlias = Callable[[Moments], Iterable[Slopes]]
+
+
+class Validation(NamedTuple):
+    moments: Moments  # of all the rows
+    folds: Sequence[Moments]  # those with a positive weight
+    mean_squares: Floats  # of each fold's residuals under the fits to the others: (folds, penalties, k)
+
+    @property
+    def loss(self) -> Floats:
+        """Half the weighted mean over all the rows."""
+        weights = np.array([fold.weight for fold in self.folds])
+        return np.tensordot(weights / (2 * self.moments.weight), self.mean_squares, 1)
+
+    @property
+    def r_squared(self) -> Floats:
+        return np.array(
+            [fold.r_squared(own) for fold, own in zip(self.folds, self.mean_squares, strict=True)]
+        )
+
+
+def cross_validate(folds: Folds, fit_intercept: bool, path: Path) -> Validation:
+    """Reads the rows once; and once more, for R factors, if the Gram matrices prove too inaccurate."""
+    n, rows = folds.source.schema.features, folds.source.size or np.inf
+    require_bytes(int(8 * n * min(folds.count * n, rows)), f"the covariances of {folds.count:,} folds")
+    parts = _measure(folds, partial(measure_moments, centred=True))
+    if len(parts) < 2 or _has_tiny_column(parts):
+        measure_variances(folds.source, fit_intercept)  # which refuses such a column, and zero weights
+    try:
+        return validate(parts, fit_intercept, path)
+    except RowsNeededError:
+        return validate(_measure(folds, measure_r_factor), fit_intercept, path)
+
+
+def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path) -> Validation:
+    """Raises RowsNeededError only if some fold is not an R factor."""
+    if len(folds) < 2:
+        raise ValueError("cross-validation needs at least 2 folds with a positive weight")
+
+    def posed(moments: Moments) -> Moments:
+        return moments if fit_intercept else moments.about_zero()
+
+    scores = []
+    for held_out, others in zip(folds, _all_but_one(folds), strict=True):
+        training = posed(others)
+        scores.append(np.concatenate([_mean_squares(held_out, training, fits) for fits in path(training)]))
+    return Validation(posed(others.merge(held_out)), folds, np.array(scores))
+
+
+def _mean_squares(held_out: Moments, training: Moments, fits: Slopes) -> Floats:
+    n, gap = held_out.features, held_out.mean_above(training)
+    squares = (gap[:n] @ fits.beta - gap[n:]) ** 2 + held_out.residual_variance(fits.beta)
+    cancelled = held_out.rounding * (held_out.variance[:n] @ fits.beta**2 + held_out.variance[n:])
+    if (held_out.root is None and not (cancelled <= _LOSS_GOAL * squares).all()) or (
+        training.root is None and not (fits.error <= _SLOPE_GOAL * np.sqrt(squares)).all()
+    ):
+        raise RowsNeededError
+    return np.asarray(squares)
+
+
+def _all_but_one(parts: Sequence[Moments], beyond: Sequence[Moments] = ()) -> Iterator[Moments]:
+    """For each part, the others merged. Halving makes it F log F merges, not F²."""
+    if len(parts) == 1:
+        yield beyond[0]
+        return
+    left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    for own, others in ((left, right), (right, left)):
+        yield from _all_but_one(own, [merged([*beyond, *others])])
+
+
+def _measure(folds: Folds, measure: Callable[[Source], Moments]) -> list[Moments]:
+    def add(fold: int, piece: Source, parts: dict[int, Moments]) -> dict[int, Moments]:
+        if piece.schema.weighted and not piece.fold(_has_weight, False):
+            check_values(piece)
+        else:
+            parts[fold] = parts[fold].merge(measure(piece)) if fold in parts else measure(piece)
+        return parts
+
+    nothing: dict[int, Moments] = {}
+    try:
+        parts = folds.visit(add, nothing)
+    except ValueError:
+        check_values(folds.source)  # which counts rows from the first, not from a fold's
+        raise
+    return [parts[fold] for fold in sorted(parts)]
+
+
+def _has_weight(backend: Backend, rows: Rows, found: bool) -> bool:
+    return found or bool(backend.to_host(rows.w).any())
+
+
+def _has_tiny_column(parts: Sequence[Moments]) -> bool:
+    largest = np.max([part.magnitude for part in parts], axis=0)
+    return bool(((largest > 0) & (largest < SMALLEST_MAGNITUDE)).any())

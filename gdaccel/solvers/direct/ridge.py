@@ -1,0 +1,61 @@
+"""Ridge fits for many values of `l2`, from one eigendecomposition."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gdaccel.core.rows import Floats, spans
+from gdaccel.solvers.direct.cross_validation import Slopes
+from gdaccel.solvers.direct.normal import accuracy_goal, exact_fit
+from gdaccel.solvers.moments.factorisation import factorise
+from gdaccel.solvers.moments.inverse_hessian import SpectralInverse
+from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
+from gdaccel.solvers.penalty import Penalty
+from gdaccel.solvers.problem import Problem, moved
+
+_VALUES_AT_ONCE = 1 << 20
+
+
+def ridge_slopes(training: Moments, l2s: Floats) -> Iterator[Slopes]:
+    """From the moments alone, a bounded number of penalties at a time."""
+    spectrum = spectrum_of(factorise(None, training))
+    for span in spans(0, len(l2s), max(1, _VALUES_AT_ONCE // training.cross.size)):
+        yield _slopes(training, spectrum, l2s[span])
+
+
+def ridge_thetas(problem: Problem, l2s: Floats) -> Floats:
+    """(len(l2s), n + 1, k), in the user's units. It reads the rows only where an error estimate asks."""
+    moments, spectrum = problem.factorisation.moments, spectrum_of(problem.factorisation)
+    slopes = _slopes(moments, spectrum, l2s)
+    thetas = moved(moments.through_the_mean(slopes.beta), -moments.mean[: problem.features])
+    for index in np.flatnonzero(
+        ~(slopes.error <= accuracy_goal(problem.source.schema) * slopes.size).all(axis=1)
+    ):
+        l2 = np.full(problem.shape[1], l2s[index])
+        penalised = replace(problem, penalty=Penalty(l2))
+        thetas[index] = exact_fit(penalised, SpectralInverse(moments, l2, spectrum)).theta
+    return thetas
+
+
+def leave_one_out(problem: Problem, l2s: Floats) -> Floats:
+    """(len(l2s), k): Σ w e², where e is a row's residual under the fit to the others. One pass.
+
+    Those fits keep the whole fit's total penalty, l2 · Σ w.
+    """
+    moments, (values, vectors) = problem.factorisation.moments, spectrum_of(problem.factorisation)
+    n, roots = problem.features, np.sqrt(values)
+    slopes = vectors / roots
+    basis = np.concatenate([[-moments.mean_low[:n] @ slopes], slopes])
+    basis = np.concatenate([np.eye(n + 1, 1) * problem.fit_intercept, basis], axis=1) / moments.weight**0.5
+    fitted = np.concatenate([[moments.mean_low[n:]], slopes.T @ moments.cross]) * moments.weight**0.5
+    shrinkage = np.concatenate([[0 * l2s], l2s / (values[:, None] + l2s)])
+    return problem.source.sum(
+        lambda backend, rows: backend.leave_one_out(rows, moments.mean, basis, fitted, shrinkage)
+    ).squares
+
+
+def _slopes(moments: Moments, spectrum: Spectrum, l2s: Floats) -> Slopes:
+    inverse = SpectralInverse(moments, l2s[:, None], spectrum)
+    return Slopes.of(moments, inverse.slopes(), inverse.condition)

@@ -1,0 +1,28 @@
+"""The R factor of rows that have just been fitted, from what the fit measured of them."""
+
+from gdaccel.solvers.moments.moments import EPS
+from gdaccel.solvers.moments.r_factor import r_factor_at
+from gdaccel.solvers.moments.summarised import SummarisedSource
+from gdaccel.solvers.problem import Problem
+from gdaccel.solvers.solver import Fit
+
+
+def allows_rough_summary(problem: Problem) -> bool:
+    """A summary cannot be refined later, so its products are as precise as the data."""
+    return bool(problem.source.schema.precision.min() > EPS)
+
+
+def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
+    """At a direct fit the penalty's pull balances the rows', so no pass is needed. Descent takes one."""
+    factorisation, source = problem.factorisation, problem.source
+    moments, beta = factorisation.moments, fit.theta[1:]
+    if fit.factorisation is not None:
+        gradient, variance = -problem.penalty.gradient(beta), 2 * (fit.loss - problem.penalty.value(beta))
+    else:
+        beta, n = factorisation.unpenalised.solve(moments.cross), problem.features
+        unpenalised = Problem.unpenalised(source, problem.fit_intercept)
+        point = unpenalised.evaluate(moments.through_the_mean(beta), moments.mean[:n])
+        miss = point.gradient[0]
+        gradient, variance = point.gradient[1:] - moments.mean_low[:n, None] * miss, 2 * point.loss - miss**2
+    factor = r_factor_at(moments, factorisation.unpenalised, beta, gradient, variance)
+    return SummarisedSource(source.schema, factor, source.backend.name)

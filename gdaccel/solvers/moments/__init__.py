@@ -1,0 +1,1 @@
+"""The sufficient statistics of least squares: how they are measured, merged and factored."""

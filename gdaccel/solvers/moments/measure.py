@@ -1,0 +1,139 @@
+"""Measures a source's moments, in one pass that is shifted by a guess at the mean."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from gdaccel.backends.integers import on_host, shifted_values
+from gdaccel.core.doubled import two_sum
+from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_sums, refuse_tiny_column
+from gdaccel.core.protocols import Backend, Source
+from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.sums import FLOAT64_ROUNDING, ColumnSums, Gram
+from gdaccel.solvers.moments.moments import Moments, require_matrices
+from gdaccel.solvers.moments.summarised import SummarisedSource
+
+_SAMPLE_ROWS = 64
+# A shift further than 4 standard deviations from the mean cancels too many digits.
+_WORST_INFLATION = 16.0
+_MOST_SHIFTS = 4
+# For each row: merging a block of some thousands into the total may round by a fraction of eps.
+_MERGE_ROUNDING = 2e-21
+_FLOAT32_RANGE = (1e-30, 1e30)
+
+Sums = TypeVar("Sums", Gram, ColumnSums)
+
+
+def is_wide(source: Source) -> bool:
+    return source.size is not None and source.size <= source.schema.features
+
+
+def measure_variances(source: Source, centred: bool) -> Moments:
+    """Without the covariances, in O(n) memory. Raises ValueError for bad values."""
+    if isinstance(source, SummarisedSource):
+        return source.moments(centred)
+
+    def run(shift: Floats) -> tuple[ColumnSums, Floats, Floats]:
+        sums = source.sum(lambda backend, rows: backend.moments(rows, shift))
+        check_sums(source, sums.tally, sums.squares)
+        return sums, sums.sums, sums.squares
+
+    return _well_shifted(source, centred, run)[1]
+
+
+def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Moments:
+    """`rough` accepts float32 products, for a caller who will refine the result against the rows."""
+    n = source.schema.features
+    if isinstance(source, SummarisedSource):
+        return source.moments(centred)
+    if is_wide(source):
+        return _wide_moments(source, centred)
+    require_matrices(n, n)
+
+    def one_pass(shift: Floats, rough: bool) -> tuple[Gram, Floats]:
+        gram = source.sum(lambda backend, rows: backend.gram(rows, shift, rough=rough))
+        return gram, np.concatenate([gram.products.diagonal()[1:], gram.target_squares])
+
+    # Not recursive: a closure that refers to itself keeps the rows alive until the next collection.
+    def run(shift: Floats) -> tuple[Gram, Floats, Floats]:
+        gram, squares = one_pass(shift, rough)
+        if gram.rounding > FLOAT64_ROUNDING and not _within_float32(squares / max(gram.tally[1], 1)):
+            gram, squares = one_pass(shift, rough=False)
+        check_sums(source, gram.tally, squares)
+        return gram, gram.products[0, 1:], squares
+
+    gram, moments, inflation = _well_shifted(source, centred, run)
+    products = gram.products[1:, 1:] / moments.weight
+    if centred:
+        offset = gram.products[0, 1:] / moments.weight
+        products -= offset[:n, None] * offset
+    rounding = (float(gram.rounding) + moments.rows * _MERGE_ROUNDING) * (1 + inflation)
+    return replace(
+        moments, products=products, rounding=rounding, is_rough=bool(gram.rounding > FLOAT64_ROUNDING)
+    )
+
+
+def _within_float32(mean_squares: Floats) -> bool:
+    return bool(((mean_squares > _FLOAT32_RANGE[0]) & (mean_squares < _FLOAT32_RANGE[1])).all())
+
+
+def _well_shifted(
+    source: Source, centred: bool, run: Callable[[Floats], tuple[Sums, Floats, Floats]]
+) -> tuple[Sums, Moments, float]:
+    """Runs a pass shifted by a sample's mean, and again if that was far from the true mean.
+
+    The number returned is by how much the shift's distance from the mean enlarged the sums' errors.
+    """
+    schema = source.schema
+    sample = source.sample(_SAMPLE_ROWS)
+    values = np.concatenate([sample.X, sample.Y], axis=1, dtype=np.float64)
+    shift = _mean_of(values, sample.w) if centred else np.zeros(values.shape[1])
+    for _ in range(_MOST_SHIFTS):
+        sums, totals, squares = run(shift)
+        weight = float(sums.tally[0])
+        offset = totals * (centred / weight)
+        used, (shift, low) = shift, two_sum(shift, offset)
+        moments = Moments(
+            rows=int(sums.tally[1]),
+            weight=weight,
+            centred=centred,
+            mean=shift,
+            mean_low=low,
+            variance=np.maximum(squares / weight - offset**2, 0),
+            precision=schema.precision,
+        )
+        inflations = offset**2 / (moments.variance + moments.noise**2 + 1e-300)
+        inflation = float(inflations.max())
+        if inflation <= _WORST_INFLATION or (shift == used)[inflations > _WORST_INFLATION].all():
+            break
+    if moments.magnitude.min() < SMALLEST_MAGNITUDE and not schema.partial:
+        counted = values if sample.w is None else values[sample.w > 0]
+        if len(tiny := np.flatnonzero((moments.magnitude < SMALLEST_MAGNITUDE) & counted.any(axis=0))):
+            refuse_tiny_column(schema, int(tiny[-1]))
+    return sums, moments, inflation
+
+
+def _mean_of(values: Floats, weights: Floats | None) -> Floats:
+    """Exact for a constant column."""
+    if weights is None:
+        return values[0] + (values - values[0]).sum(axis=0) / len(values)
+    total, anchor = weights.sum(dtype=np.float64), values[weights.argmax()]
+    return anchor + (weights / total) @ (values - anchor) if total > 0 else np.zeros(values.shape[1])
+
+
+def _wide_moments(source: Source, centred: bool) -> Moments:
+    require_matrices(source.size or 0, source.schema.features)
+    moments = measure_variances(source, centred)
+
+    def collect(backend: Backend, rows: Rows, blocks: list[Floats]) -> list[Floats]:
+        rows = on_host(backend, rows)
+        block = shifted_values(rows, moments.mean)
+        block -= moments.mean_low
+        shares = np.ones(rows.size) if rows.w is None else rows.w.astype(np.float64)
+        block *= np.sqrt(shares / moments.weight)[:, None]
+        return [*blocks, block]
+
+    nothing: list[Floats] = []
+    return replace(moments, root=np.concatenate(source.fold(collect, nothing)))

@@ -1,0 +1,101 @@
+"""The rank rule: a direction no larger than its columns' rounding is dropped, unless it explains y."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from gdaccel.core.protocols import EXACT
+from gdaccel.core.rows import Floats
+from gdaccel.solvers.moments.moments import Moments
+
+# Chance gives an F statistic near 1, and this one about once in a billion.
+_LEAST_F = 40.0
+# The rounding of a column with few distinct values does follow y a little, however many rows there are.
+_LEAST_SHARE = 0.03
+_ROUNDING_MARGIN = 16.0
+# Of the largest part that any column plays in a direction.
+_LEAST_PART = 0.25
+
+
+def row_space(root: Floats, scale: Floats, noise: Floats) -> Floats | None:
+    """An orthonormal basis (n, rank), in the user's units, of the directions larger than their rounding.
+
+    None means all of them. `root` is a square root of the correlation matrix; `scale` and `noise` are the
+    columns' standard deviations and rounding.
+    """
+    n = len(scale)
+    # In these units every column's rounding is 1.
+    root = root * (scale / noise)
+    if len(root) == n and _clearly_full_rank(root):
+        return None
+    triangle, order = linalg.qr(root, mode="r", pivoting=True)
+    rank = int((linalg.svdvals(triangle) > 1).sum())
+    if rank == n:
+        return None
+    inverse = linalg.solve_triangular(triangle[:rank, :rank], np.eye(rank))
+    relations = inverse @ triangle[:rank, rank:]
+    # A rounding-sized entry would tie unrelated columns together, and ruin the smaller's coefficient.
+    uncertainty = np.linalg.norm(inverse, axis=1)[:, None] * np.hypot(1, np.linalg.norm(relations, axis=0))
+    relations[abs(relations) < np.minimum(uncertainty, 1e-3 * abs(relations).max(axis=0, initial=0))] = 0
+    spanning = np.empty((n, rank))
+    spanning[order] = np.concatenate([np.eye(rank), relations.T]) * noise[order, None]
+    return _orthonormalise(spanning)
+
+
+def as_if_exact(moments: Moments, columns: NDArray[np.bool_]) -> Moments:
+    """With no storage rounding in these features."""
+    return replace(moments, precision=np.where(columns, EXACT, moments.precision))
+
+
+def leaves_a_gradient(moments: Moments, beta: Floats) -> bool:
+    """Whether these slopes miss the optimum by more than rounding. Dropping an exact dependence does not."""
+    n, varied = moments.features, moments.varied
+    scale = moments.deviation[:n, None]
+    terms = (abs(beta) * scale).sum(axis=0) + moments.deviation[n:]
+    gradient = abs(moments.gradient(beta)[varied]) / scale[varied]
+    return bool((gradient > _ROUNDING_MARGIN * moments.rounding * terms).any())
+
+
+def exact_columns(moments: Moments, coarse: Floats, fine: Floats, added: int, rank: int) -> NDArray[np.bool_]:
+    """The features whose rounding-sized variation is real, since it explains far more of y than chance would.
+
+    `coarse` are the slopes without the doubtful directions. `fine` has `added` more, and `rank` in all.
+    """
+    n, freedom = moments.features, moments.rows - moments.centred - rank
+    if added < 1 or freedom < 1:
+        return np.zeros(n, dtype=bool)
+    step, noise, scale = fine - coarse, moments.noise[:n, None], moments.deviation[:n, None]
+    before, gain = moments.residual_variance(coarse), -(step * moments.gradient(coarse)).sum(axis=0)
+    chance = (_LEAST_F + 2 * added) * np.maximum(before - gain, 0) / freedom
+    # A y computed from the values before they were rounded follows their rounding, up to this much.
+    stored = (noise * abs(coarse)).sum(axis=0) ** 2
+    terms = (abs(coarse) * scale).sum(axis=0) + moments.deviation[n:]
+    computed = _ROUNDING_MARGIN * moments.rounding * np.linalg.norm(fine * scale, axis=0) * terms
+    is_real = gain > np.maximum(np.maximum(chance, _LEAST_SHARE * before), stored + computed)
+    parts = (noise * abs(step))[:, is_real]
+    return np.asarray((parts >= _LEAST_PART * parts.max(axis=0)).any(axis=1))
+
+
+def _clearly_full_rank(square: Floats) -> bool:
+    """By an estimate of the inverse's norm, which costs a tenth of the singular values."""
+    factors = linalg.lapack.dgetrf(square)[0]
+    return bool(linalg.lapack.dgecon(factors, 1.0)[0] > 10 * np.sqrt(len(square)))
+
+
+def _orthonormalise(spanning: Floats) -> Floats:
+    """Group by group, so that columns with no dependence between them exchange no rounding."""
+    from scipy.sparse.csgraph import connected_components
+
+    pattern = (spanning != 0).astype(np.float32)
+    _, groups = connected_components(pattern.T @ pattern, directed=False)
+    basis = pattern.astype(np.float64)
+    for group in np.flatnonzero(np.bincount(groups, weights=pattern.sum(axis=0)) > 1):
+        vectors = np.flatnonzero(groups == group)
+        sizes = abs(spanning[:, vectors]).max(axis=1)
+        # Largest rows first, with pivoting, keeps Householder QR accurate row by row (Cox and Higham).
+        members = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+        block = np.ix_(members, vectors)
+        basis[block] = linalg.qr(spanning[block], mode="economic", pivoting=True)[0]
+    return basis

@@ -1,0 +1,214 @@
+"""Ordinary input on which a least-squares solver can be confidently wrong."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.model_selection import LeaveOneOut
+
+import gdaccel as gd
+from gdaccel.estimators import GDRegressor, LinearRegression, Ridge, RidgeCV, SGDRegressor
+from tests.oracles import exact_theta
+
+NANOSECONDS = 1_700_000_000_123_456_789
+
+
+def start_and_end(rng, m=2000):
+    start, duration = 1.7e9 + rng.uniform(0, 365 * 86400, m), rng.exponential(0.5, m)
+    return np.column_stack([start, start + duration]), 5 * duration + 0.1 * rng.standard_normal(m)
+
+
+@pytest.mark.parametrize("model", [Ridge(), LinearRegression(), SGDRegressor(), GDRegressor()], ids=repr)
+def test_partial_fit_after_fit_keeps_a_weak_direction(rng, model):
+    X, y = start_and_end(rng)
+    l2 = getattr(model, "alpha", 0) / (2000 if isinstance(model, Ridge) else 1)
+    model = clone(model).fit(X[:1990], y[:1990]).partial_fit(X[1990:], y[1990:])
+    assert_allclose(model.coef_, exact_theta(X, y, l2=l2)[1:], rtol=1e-6)
+
+
+def test_rows_that_came_through_a_wide_fit_keep_float64s_accuracy(rng):
+    X = rng.standard_normal((1200, 200)) + 3 * rng.standard_normal((1200, 1))
+    y = rng.standard_normal(1200)
+    model = LinearRegression().fit(X[:600], y[:600]).partial_fit(X[600:], y[600:])
+    assert_allclose(model.coef_, gd.solve(X, y).coef, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("solver", ["normal", "sgd"])
+def test_a_fit_hands_its_rows_to_an_accumulator(rng, solver):
+    X, y, w = rng.normal(3, 1, (50, 3)), rng.standard_normal(50), rng.random(50)
+    rows = gd.Accumulator().update(X[:10], y[:10], w[:10])
+    gd.solve(X[10:], y[10:], solver, l2=0.5, sample_weight=w[10:], into=rows)
+    fit, expected = rows.solve(), gd.solve(X, y, sample_weight=w)
+    assert_allclose([*fit.theta, fit.loss], [*exact_theta(X, y, w=w), expected.loss])
+    gd.solve(X, y, fit_intercept=False, into=rows)
+    with pytest.raises(ValueError, match="keeps no means"):
+        rows.solve()
+
+
+def years(rng, m=400):
+    year = rng.integers(2020, 2024, m)
+    return np.column_stack([year, year**2]).astype(np.float32), (year - 2021.0) ** 2
+
+
+def test_float32_that_is_stored_exactly_keeps_its_rank(rng, backend):
+    fit = gd.solve(*years(rng), backend=backend)
+    assert fit.rank == 2
+    assert_allclose(fit.coef, [-4042, 1], rtol=1e-6)
+
+
+def test_exact_float32_through_every_call(rng):
+    X, y = years(rng, 4000)
+    y = y + rng.standard_normal(len(y))
+    expected = exact_theta(X, y)[1:]
+    assert_allclose(
+        gd.Accumulator().update(X[:900], y[:900]).update(X[900:], y[900:]).solve().coef, expected, 1e-5
+    )
+    assert_allclose(gd.ridge_path(X, y, [0.0, 1.0]).best.coef, expected, 1e-6)
+    assert_allclose(gd.solve(X, y, "batch").coef, expected, 1e-3)
+    assert_allclose(Ridge(0.0).fit(X[:3000], y[:3000]).partial_fit(X[3000:], y[3000:]).coef_, expected, 1e-5)
+
+
+def test_rounding_stays_dropped_beside_a_real_direction(rng):
+    X, y = years(rng, 3000)
+    celsius = rng.normal(15, 8, 3000)
+    X = np.column_stack([X, celsius, celsius + 273.15]).astype(np.float32)
+    fit = gd.solve(X, y + 4 * celsius + rng.normal(0, 0.01, 3000))
+    assert fit.rank == 3
+    assert_allclose(fit.coef, [-4042, 1, 2, 2], rtol=2e-3)
+    assert gd.solve(X[:, 2:], 4 * celsius).rank == 1
+
+
+@pytest.mark.parametrize(("dtype", "start", "step"), [(np.float32, 2**30, 128), (np.float64, 2**60, 256)])
+def test_a_column_that_varies_only_in_its_last_bits(rng, dtype, start, step):
+    i = rng.integers(4, size=200)
+    x = (start + step * i).astype(dtype)
+    assert gd.solve(x, 3.0 * i).coef[0] == pytest.approx(3 / step)
+    assert gd.solve(x, rng.standard_normal(200)).rank == 0
+
+
+@pytest.mark.parametrize("solver", ["normal", "batch", "minibatch", "sgd"])
+def test_integers_past_float64s_digits(real_backend, solver):
+    i = np.arange(1000)
+    fit = gd.solve(NANOSECONDS + i, 2 * i + 0.5, solver, backend=real_backend)
+    assert fit.coef[0] == pytest.approx(2, rel=1e-8)
+    assert_allclose(fit.predict(NANOSECONDS + i), 2 * i + 0.5, atol=1e-5)
+
+
+def test_long_integers_through_every_call(rng, tmp_path):
+    dd = pytest.importorskip("dask.dataframe")
+    small = pd.DataFrame({"start": rng.integers(10**6, size=300), "z": rng.standard_normal(300)})
+    small["end"] = small.start + rng.integers(100, size=300)
+    y = 3 * (small.end - small.start) + small.z + rng.standard_normal(300)
+    X, firm = small.assign(start=small.start + NANOSECONDS, end=small.end + NANOSECONDS), np.arange(300) % 9
+    expected, fit = gd.solve(small, y), gd.solve(X, y)
+    fit.save(tmp_path / "m.json")
+    fits = [
+        gd.load(tmp_path / "m.json"),
+        gd.Accumulator().update(X[:100], y[:100]).update(X[100:], y[100:]).solve(),
+        gd.ridge_path(X, y, [0.0], cv=firm).best,
+        gd.solve(dd.from_pandas(X, npartitions=3), y),
+        LinearRegression().fit(X[:100], y[:100]).partial_fit(X[100:], y[100:]),
+    ]
+    for each in fits:
+        assert_allclose(each.predict(X), expected.predict(small), atol=1e-6)
+    assert fit.score(X, y) == pytest.approx(expected.score(small, y))
+    for options in ({"cov": "HC3"}, {"cov": "cluster", "groups": firm}):
+        errors = fit.summary(X, y, **options).std_error, expected.summary(small, y, **options).std_error
+        assert_allclose(errors[0][1:], errors[1][1:], rtol=1e-6)
+    assert gd.solve(np.arange(50), NANOSECONDS + 2 * np.arange(50)).coef[0] == pytest.approx(2)
+    wide = np.array([[0, 1, 5], [3, 0, 1]], dtype=np.uint64)
+    assert_allclose(gd.solve(wide + 2**63, [1, 2]).coef, gd.solve(wide, [1, 2]).coef)
+
+
+def test_the_same_labels_in_another_order_are_refused(rng):
+    frame = pd.DataFrame({"x": rng.standard_normal(50), "w": 1.0, "firm": np.arange(50) % 5})
+    frame["y"], moved = 3 * frame.x + rng.standard_normal(50), frame.sort_values("x")
+    X, fit = frame[["x"]], gd.solve(frame[["x"]], frame.y)
+    for call in (
+        lambda: gd.solve(moved[["x"]], frame.y),
+        lambda: gd.solve(X.to_numpy(), frame.y, sample_weight=moved.w),
+        lambda: gd.Accumulator().update(moved.x, frame.y),
+        lambda: gd.cost(moved.x, frame.y, [3.0]),
+        lambda: gd.ridge_path(X, frame.y, [1.0], cv=moved.firm),
+        lambda: fit.score(moved, frame.y),
+        lambda: fit.summary(X, frame.y, cov="cluster", groups=moved.firm),
+    ):
+        with pytest.raises(ValueError, match=r"different orders.*\.loc.*to_numpy"):
+            call()
+    assert_allclose(
+        gd.solve(X[5:], frame.y[5:].reset_index(drop=True)).theta, exact_theta(X[5:], frame.y[5:])
+    )
+    assert_allclose(LinearRegression().fit(moved[["x"]], frame.y).coef_, exact_theta(moved.x, frame.y)[1:])
+
+
+@pytest.mark.parametrize("value", [np.datetime64("2024-01-01", "ns"), np.timedelta64(5, "ns")])
+def test_dates_in_list_rows_are_refused(value):
+    with pytest.raises(TypeError, match=r"datetime64|timedelta64"):
+        gd.solve([[1.5, value], [2.5, value], [3.0, value]], [1, 2, 3])
+
+
+@pytest.mark.parametrize("solver", ["normal", "batch"])
+def test_a_penalty_for_each_target_takes_no_matrix_for_each(rng, solver):
+    X, Y, l2 = rng.standard_normal((300, 100)), rng.standard_normal((300, 400)), np.geomspace(1e-3, 1e3, 400)
+    gd.solve(X, Y, solver, l2=l2)
+    tracemalloc.start()
+    fit = gd.solve(X, Y, solver, l2=l2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400 * 100**2 * 8 / 3
+    assert_allclose(fit.theta[:, 123], gd.solve(X, Y[:, 123], l2=l2[123]).theta, atol=1e-11)
+
+
+def test_one_row_has_no_score(rng):
+    X, y = rng.standard_normal((20, 2)), rng.standard_normal(20)
+    for model in (gd.solve(X, y), Ridge().fit(X, y)):
+        with pytest.warns(UserWarning, match="fewer than two rows"):
+            assert np.isnan(model.score(X[:1], y[:1]))
+    alphas = [1e-3, 1e3]
+    assert RidgeCV(alphas, cv=LeaveOneOut()).fit(X, y).alpha_ == RidgeCV(alphas).fit(X, y).alpha_ == 1e3
+    with pytest.raises(ValueError, match="two or more rows"):
+        RidgeCV(alphas, cv=LeaveOneOut(), scoring="r2").fit(X, y)
+
+
+@pytest.fixture
+def merged(rng):
+    dask, dd = pytest.importorskip("dask"), pytest.importorskip("dask.dataframe")
+    firm = rng.integers(20, size=2000)
+    frame = pd.DataFrame(
+        {"id": range(2000), "firm": firm, "x": rng.standard_normal(20)[firm] + rng.random(2000)}
+    )
+    frame["y"] = 3 * frame.x + rng.standard_normal(20)[firm]
+    left, right = (
+        dd.from_pandas(frame[names], npartitions=6) for names in (["id", "x"], ["id", "firm", "y"])
+    )
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"}):
+        yield frame, left.merge(right, on="id", broadcast=False)
+
+
+def test_labels_stay_with_their_rows_through_a_dask_merge(merged):
+    fit = gd.solve(merged[0][["x"]], merged[0].y)
+    assert_allclose(*(fit.summary(d[["x"]], d.y, cov="cluster", groups=d.firm).std_error for d in merged))
+    assert_allclose(*(gd.ridge_path(d[["x"]], d.y, [0.1, 9.0], cv=d.firm % 5).cv_loss for d in merged))
+
+
+def test_separate_runs_of_a_dask_merge_are_refused(merged):
+    frame, d = merged
+    X, y = d[["x"]].persist(), d.y.persist()
+    for pair in [(X, d.y), (d[["x"]], y), (X, y), (d[["x"]], y.compute()), (X.compute(), d.y)]:
+        with pytest.raises(ValueError, match="Dask shuffle"):
+            gd.solve(*pair)
+    d, expected = d.persist(), exact_theta(frame.x, frame.y)
+    assert_allclose(gd.solve(d[["x"]], d.y).theta, expected)
+    d = d.set_index("id")
+    assert_allclose(gd.solve(d[["x"]].persist(), d.y.persist()).theta, expected)
+
+
+def test_the_calculus_takes_a_scan(rng):
+    frame = pd.DataFrame(rng.standard_normal((30, 3)), columns=["a", "b", "y"])
+    X = frame[["a", "b"]].to_numpy()
+    for scan in (gd.scan(frame, target="y"), gd.scan(frame, exclude="y")):
+        assert_allclose(gd.hessian(scan), X.T @ X / 30)
+        assert gd.convexity(scan).strictly_convex
