@@ -4,36 +4,51 @@ Every part is a process with a time limit, so a fault or a hang loses that part 
 """
 
 import argparse
-import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
+from bench.gpu import records
 from bench.gpu.report import summary
 
 ROOT = Path(__file__).parents[2]
 TOTAL_SECONDS = 570
 PARTING_SECONDS = 5  # for an interrupted part to report
 # Each part's share. It may also use what earlier parts left.
-CHECK_SECONDS = 170  # the checks run side by side
+CHECK_SECONDS = 150  # the checks run side by side
 TIMING_SECONDS = {
-    "ceilings": 15,
-    "headline": 40,
-    "passes": 170,
-    "epochs": 100,
-    "host": 25,
-    "lstsq": 30,
+    "ceilings": 20,
+    "headline": 35,
+    "defaults": 35,
+    "routes": 35,
+    "conditions": 30,
+    "jax_backend": 45,
+    "epochs": 65,
+    "host": 20,
+    "lstsq": 20,
+    "passes": 115,
     "tune": 150,
 }
 
-_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "-pbench.gpu.optional"]
+_WORKERS = ["-n", str(min(6, os.cpu_count() or 1))] if find_spec("xdist") else []
+# Without this, the tests would all skip and seem to pass.
+_PROBE = """
+try:
+    import gdaccel
+    print(gdaccel.get_backend("cupy").describe())
+except Exception as error:
+    raise SystemExit(f"These benchmarks need gdaccel's dependencies, CuPy and a CUDA device: {error}")
+"""
 _JAX_CASES = [f"tests/test_{name}.py" for name in ("passes", "jax", "textbook", "accuracy")]
 _SMALL_CASES = [
     "-m",
@@ -63,8 +78,8 @@ def _sanitized(tool: str) -> list[str]:
 
 
 CHECKS = {
-    "tests": [*_PYTEST, "-m", "gpu", "-n", "6", "--continue-on-collection-errors"],
-    "jax": [*_PYTEST, "-n", "6", "-k", "jax", *_JAX_CASES],
+    "tests": [*_PYTEST, "-m", "gpu", *_WORKERS, "--continue-on-collection-errors"],
+    "jax": [*_PYTEST, *_WORKERS, "-k", "jax", *_JAX_CASES],
     "memcheck": _sanitized("memcheck"),
     "racecheck": _sanitized("racecheck"),
 }
@@ -78,12 +93,7 @@ def run(command: list[str], log: IO[str], seconds: float) -> str:
         "PYTHONUNBUFFERED": "1",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes three quarters of the card
     }
-    try:
-        process = subprocess.Popen(
-            command, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0
-        )
-    except FileNotFoundError:
-        return f"FAILED: {command[0]} is not installed"
+    process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0)
     try:
         return "ok" if process.wait(seconds) == 0 else f"FAILED with status {process.returncode}"
     except subprocess.TimeoutExpired:
@@ -111,29 +121,47 @@ def check(name: str, folder: Path, seconds: float) -> str:
     return "; ".join([outcome, *(line.strip("= ") for line in endings[-2:])])
 
 
+def time_part(name: str, timings: Path, log: IO[str], seconds: float, scale: float) -> str:
+    """After a crash or a hang, a new process goes on with the part's next case."""
+    command = [sys.executable, "-m", "bench.gpu.timings", name, str(timings), str(scale)]
+    end, begun, outcome = time.monotonic() + seconds, -1, "FAILED"
+    while outcome.startswith("FAILED") and begun < (begun := len(records.read(timings))):
+        outcome = run(command, log, max(0, end - time.monotonic()))
+    failed = sum(record["part"] == name and bool(record["failure"]) for record in records.read(timings))
+    return f"FAILED on {failed} of its shapes" if failed and outcome == "ok" else outcome
+
+
+def missing_for(name: str) -> str | None:
+    """What this part needs and the machine lacks."""
+    if name in ("memcheck", "racecheck") and not shutil.which("compute-sanitizer"):
+        return "compute-sanitizer"
+    return "JAX" if name.startswith("jax") and not find_spec("jax") else None
+
+
 def main() -> int:
     parts = [*CHECKS, *TIMING_SECONDS]
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="OUTDIR", help="receives the logs and timings.jsonl")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts[:-1], help="default: all but tune")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the row counts; 1 needs 16 GB")
     arguments = parser.parse_args()
 
     # A shell's background job ignores interrupts, and its children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     deadline = time.monotonic() + TOTAL_SECONDS
-    waiting = {name: seconds for name, seconds in TIMING_SECONDS.items() if name in arguments.only}
+    skipped = {name: f"skipped: needs {need}" for name in arguments.only if (need := missing_for(name))}
+    chosen = [name for name in arguments.only if name not in skipped]
+    waiting = {name: seconds for name, seconds in TIMING_SECONDS.items() if name in chosen}
 
     def limit(own: float) -> float:
         return allowance(own, sum(waiting.values()), deadline - time.monotonic())
 
-    # Without this, the tests would all skip and seem to pass.
-    probe = "import gdaccel; print(gdaccel.get_backend('cupy').describe())"
-    if run([sys.executable, "-c", probe], sys.stdout, 90) != "ok":
+    if run([sys.executable, "-c", _PROBE], sys.stdout, 90) != "ok":
         return 1
 
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    checks = [name for name in CHECKS if name in arguments.only]
+    checks = [name for name in CHECKS if name in chosen]
     with ThreadPoolExecutor(len(CHECKS)) as pool:
         outcomes = dict(
             zip(checks, pool.map(lambda name: check(name, folder, limit(CHECK_SECONDS)), checks), strict=True)
@@ -142,12 +170,11 @@ def main() -> int:
     timings.write_text("")
     with (folder / "timings.log").open("w") as log:
         for name in list(waiting):
-            command = [sys.executable, "-m", "bench.gpu.timings", name, str(timings)]
-            outcomes[name] = run(command, log, limit(waiting.pop(name)))
+            outcomes[name] = time_part(name, timings, log, limit(waiting.pop(name)), arguments.scale)
 
-    print(summary([json.loads(line) for line in timings.read_text().splitlines()]))
-    for name, outcome in outcomes.items():
-        print(f"{name:10}{outcome}")
+    print(summary(records.read(timings)))
+    for name, outcome in (outcomes | skipped).items():
+        print(f"{name:12}{outcome}")
     return 0 if all(outcome.startswith("ok") for outcome in outcomes.values()) else 1
 
 

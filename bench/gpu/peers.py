@@ -1,13 +1,15 @@
 """The formulas that users would write instead, in every GPU library that is installed."""
 
+import traceback
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Call = Callable[[], Any]
+from bench.gpu.records import Call
 
 
 class Library(NamedTuple):
@@ -17,33 +19,45 @@ class Library(NamedTuple):
     wait: Callable[[Any], Any]
 
 
+def _same(value: Any) -> Any:
+    return value
+
+
 @cache
 def libraries() -> dict[str, Library]:
     import cupy
 
-    def same(value: Any) -> Any:
-        return value
-
-    found = {"cupy": Library(cupy, same, same, lambda _: cupy.cuda.get_current_stream().synchronize())}
-    if find_spec("torch"):
-        import torch
-
-        if torch.cuda.is_available():  # its float32 products avoid TF32 by default
-            found["torch"] = Library(torch, torch.from_dlpack, same, lambda _: torch.cuda.synchronize())
-    if find_spec("jax"):
-        import jax
-
-        if jax.default_backend() == "gpu":
-            jax.config.update("jax_enable_x64", True)
-            jax.config.update("jax_default_matmul_precision", "highest")
-            # JAX users have row-major arrays only.
-            found["jax"] = Library(
-                jax.numpy,
-                lambda a: jax.numpy.from_dlpack(cupy.ascontiguousarray(a)),
-                jax.jit,
-                jax.block_until_ready,
-            )
+    found = {"cupy": Library(cupy, _same, _same, lambda _: cupy.cuda.get_current_stream().synchronize())}
+    for name, load in (("torch", _torch), ("jax", _jax)):
+        try:
+            if find_spec(name) and (library := load()):
+                found[name] = library
+        except Exception:  # a broken installation costs that peer alone
+            traceback.print_exc()
     return found
+
+
+def _torch() -> Library | None:
+    import torch
+
+    # Its float32 products avoid TF32 by default.
+    library = Library(torch, torch.from_dlpack, _same, lambda _: torch.cuda.synchronize())
+    return library if torch.cuda.is_available() else None
+
+
+def _jax() -> Library | None:
+    import cupy
+    import jax
+
+    def adopt(array: Any) -> Any:
+        """JAX users have row-major arrays only."""
+        return jax.numpy.from_dlpack(cupy.ascontiguousarray(array))
+
+    if jax.default_backend() != "gpu":
+        return None
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")
+    return Library(jax.numpy, adopt, jax.jit, jax.block_until_ready)
 
 
 def normal(xp: Any, X: Any, y: Any) -> Any:
@@ -71,10 +85,19 @@ def everywhere(formula: Callable[..., Any], *arrays: Any) -> dict[str, Call]:
 
     calls = {name: prepared(library) for name, library in libraries().items()}
     if formula is normal and find_spec("cuml"):
-        from cuml.linear_model import LinearRegression
-
-        calls["cuml"] = lambda: LinearRegression().fit(*arrays)
+        calls["cuml"] = lambda: import_module("cuml.linear_model").LinearRegression().fit(*arrays)
     return calls
+
+
+def jitted(backend: Any, formula: Callable[..., Any], *arrays: Any) -> dict[str, Call]:
+    """On the JAX backend's own arrays."""
+    program = backend.jit(partial(formula, backend.xp))
+
+    def run() -> Any:
+        with backend.scope():
+            return program(*arrays).block_until_ready()
+
+    return {"jax": run}
 
 
 def from_host(X: Any, y: Any) -> dict[str, Call]:
@@ -85,6 +108,8 @@ def from_host(X: Any, y: Any) -> dict[str, Call]:
 def epoch(X: Any, y: Any, batch: int, rate: float) -> dict[str, Call]:
     """One shuffled epoch. The batch size must divide the number of rows."""
     cupy, (m, n) = libraries()["cupy"].xp, X.shape
+    if batch == 1 and not find_spec("sklearn"):
+        return {}
     if batch == 1:
         from sklearn.linear_model import SGDRegressor
 
@@ -111,5 +136,5 @@ def epoch(X: Any, y: Any, batch: int, rate: float) -> dict[str, Call]:
         start = jax.numpy.zeros(n, np.dtype(X.dtype))
         return jax.lax.scan(lambda beta, rows: (step(X, y, beta, rows), None), start, order)[0]
 
-    own = [*map(libraries()["jax"].adopt, (X, y)), jax.random.key(0)]
-    return {"cupy": eager, "jax": lambda: scan(*own).block_until_ready()}
+    own = cache(lambda: [*map(libraries()["jax"].adopt, (X, y)), jax.random.key(0)])  # on the warm-up call
+    return {"cupy": eager, "jax": lambda: scan(*own()).block_until_ready()}

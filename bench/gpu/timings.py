@@ -1,184 +1,180 @@
-"""The timed parts. Each yields records; `python -m bench.gpu.timings PART FILE` appends them as JSON lines.
+"""The timed parts. `python -m bench.gpu.timings PART FILE SCALE` appends one part's figures as JSON lines.
 
 gdaccel is timed through its public calls with defaults; "pass_seconds" is the backend's pass alone.
 """
 
-import itertools
+import faulthandler
+import gc
 import json
-import statistics
 import sys
-import time
-import traceback
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gdaccel as gd
-from bench.gpu import peers
+from bench.gpu import peers, records
+from bench.gpu.data import Shape
+from bench.gpu.records import Case, Record, each_timed, seconds
+from bench.gpu.trials import RATE, SWEEP_FORMS, TRIALS, one_pass, trial
 from gdaccel.backends.cupy import Card, CupyBackend
-from gdaccel.backends.cupy.tuning import Tuning
-from gdaccel.core.order import RowOrder
-from gdaccel.core.rows import Rows
-from gdaccel.core.updates import Updates
+from gdaccel.cli.workloads import Job
 
-Record = dict[str, Any]
-WIDTHS = (1, 2, 8, 16, 50, 100, 256, 1000)
-_MOST_REPEATS, _ENOUGH_SECONDS = 7, 0.3
-_RATE = 1e-4
-
-# Alternatives to the defaults: the pass, the widths where the field matters, the field and its values.
-TRIALS: list[tuple[str, tuple[int, ...], str, tuple[Any, ...]]] = [
-    ("gradient", (1, 8, 16, 100, 256, 1000), "loads_in_flight", (16, 8, 32)),
-    ("gradient", (8, 16, 50), "lane_columns", (4, 1, 2, 8)),
-    ("gram", (4, 8), "widest_narrow_gram", (10, 0)),
-    ("gram", (64, 100, 128, 170), "widest_tiled_gram", (176, 0)),
-    ("gram", (256, 1000), "strip_columns", (128, 64, 256, 1024)),
-    ("gram", (256, 1000), "panel_values", (1 << 24, 1 << 22, 1 << 26)),
-]
-
-
-def seconds(call: peers.Call) -> float:
-    """The median wall time after a warm-up. The call must wait for the device."""
-    call()
-    times: list[float] = []
-    while len(times) < _MOST_REPEATS and sum(times) < _ENOUGH_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+WIDTHS = (16, 100, 1, 1000, 256, 2, 8, 50)  # the most telling first, in case time runs out
+SOME_WIDTHS = (16, 100, 1000)
+_X_BYTES = 2 * 10**9
+_FORMULAS = {"normal": (peers.normal, "gram"), "gradient": (peers.gradient, "gradient")}
+_ROUTES = {True: "little float64", False: "full float64"}
+_LARGEST_EXCESS = 1e-3
+_HUNG_SECONDS = 45
 
 
 class Bench:
     def __init__(self, backend: CupyBackend, scale: float = 1.0) -> None:
-        """`scale` shrinks the row counts, for a rehearsal."""
+        """`scale` shrinks the row counts, for a small card or a rehearsal."""
         self.backend, self.xp, self.scale = backend, backend.xp, scale
 
-    def data(self, m: int, n: int, dtype: str, order: str = "C") -> tuple[Any, Any, Any]:
-        """X, y and the planted β, on the card."""
-        self.xp.get_default_memory_pool().free_all_blocks()
-        rng, m = self.xp.random.default_rng(0), max(int(m * self.scale), 2 * n + 2)
-        X = (
-            rng.standard_normal((m, n), dtype=dtype)
-            if order == "C"
-            else rng.standard_normal((n, m), dtype=dtype).T
-        )
-        beta = rng.standard_normal(n, dtype=dtype)
-        return X, X @ beta + rng.standard_normal(m, dtype=dtype), beta
+    def ceilings(self) -> Iterator[Case]:
+        def measure() -> Iterator[Record]:
+            wait, side = self.backend.card.wait, max(8, int(8192 * self.scale**0.5))
+            block = self.xp.ones(max(64, int(self.scale * 2**29)), "f4")
+            figures = {"card": self.backend.describe()}
+            figures["bytes_per_second"] = 2 * block.nbytes / seconds(lambda: (block.copy(), wait()))
+            for dtype in ("f4", "f8"):
+                # Constant factors would draw less power, and so let the card run faster.
+                A = self.xp.asarray(np.random.default_rng(0).random((side // 2, side), dtype))
+                figures[f"{dtype}_flops"] = 2 * len(A) * side**2 / seconds(lambda A=A: (A.T @ A, wait()))
+            yield figures
 
-    def race(self, work: str, X: Any, ours: peers.Call, others: dict[str, peers.Call]) -> Record:
-        record = {
-            "work": work,
-            "shape": _shape(X),
-            "bytes": X.nbytes + len(X) * X.itemsize,
-            "seconds": seconds(ours),
-        }
-        record["peers"] = {}
-        for name, call in others.items():
-            try:
-                record["peers"][name] = seconds(call)
-            except Exception:  # such as a size that the peer cannot take
-                traceback.print_exc()
-                record["peers"][name] = None
-        return record
+        yield Case("ceilings", "", measure)
 
-    def ceilings(self) -> Iterator[Record]:
-        wait = self.backend.card.wait
-        X = self.data(1 << 25, 16, "f4")[0]
-        record = {"work": "ceilings", "card": self.backend.describe()}
-        record["bytes_per_second"] = 2 * X.nbytes / seconds(lambda: (X.copy(), wait()))
-        for dtype in ("f4", "f8"):
-            A = self.data(0, int(8192 * self.scale**0.5), dtype)[0]
-            flops = 2 * len(A) * A.shape[1] ** 2
-            record[f"{dtype}_flops"] = flops / seconds(lambda A=A: (A.T @ A, wait()))
-        yield record
-
-    def headline(self) -> Iterator[Record]:
+    def headline(self) -> Iterator[Case]:
         for m, n in [(100_000_000, 16), (10_000_000, 100)]:
-            yield self._normal("headline", *self.data(m, n, "f4"))
+            yield self._race("headline", "normal", self._shape(n, "f4", rows=m))
 
-    def passes(self, widths: tuple[int, ...] = WIDTHS) -> Iterator[Record]:
-        for (dtype, order), n in itertools.product(
-            [("f4", "C"), ("f8", "F"), ("f8", "C"), ("f4", "F")], widths
-        ):
-            X, y, beta = self.data(2 * 10**9 // (n * np.dtype(dtype).itemsize), n, dtype, order)
-            yield self._normal("normal", X, y, beta)
-            ours = partial(gd.gradient, X, y, np.append(0.0, beta.get()))
-            record = self.race("gradient", X, ours, peers.everywhere(peers.gradient, X, y, beta))
-            yield {**record, "pass_seconds": seconds(_pass(self.backend, "gradient", X, y))}
+    def passes(self, widths: tuple[int, ...] = WIDTHS) -> Iterator[Case]:
+        for (dtype, order), n in product([("f4", "C"), ("f8", "F"), ("f8", "C"), ("f4", "F")], widths):
+            for kind in _FORMULAS:
+                yield self._race(kind, kind, self._shape(n, dtype, order))
 
-    def _normal(self, work: str, X: Any, y: Any, beta: Any) -> Record:
-        # The noise has unit variance, so each coefficient's standard error is about 1 / √m.
-        error = abs(gd.solve(X, y).coef - beta.get()).max() * len(X) ** 0.5
-        if not error < 10:
-            raise AssertionError(f"{_shape(X)}: the fit is {error:.3g} standard errors from the planted β")
-        record = self.race(work, X, partial(gd.solve, X, y), peers.everywhere(peers.normal, X, y))
-        return {**record, "pass_seconds": seconds(_pass(self.backend, "gram", X, y))}
+    def conditions(self, widths: tuple[int, ...] = SOME_WIDTHS) -> Iterator[Case]:
+        for n, condition in product(widths, (1, 10, 1000)):
+            yield self._race("by condition", "normal", self._shape(n, "f4", condition=condition))
+
+    def routes(self, widths: tuple[int, ...] = SOME_WIDTHS) -> Iterator[Case]:
+        """Both, whichever this card takes by itself."""
+        for slow, route in _ROUTES.items():
+            card = Card(self.xp, self.backend.card.number)
+            card.slow_float64 = slow
+            for n, kind in product(widths, _FORMULAS):
+                yield self._race(f"{kind}, {route}", kind, self._shape(n, "f4"), CupyBackend(card))
+
+    def jax_backend(self, widths: tuple[int, ...] = SOME_WIDTHS) -> Iterator[Case]:
+        """On JAX's default device, against the jitted formula."""
+        for n in widths:
+            shape = self._shape(n, "f4")
+            yield self._race("JAX gradient", "gradient", shape, gd.get_backend("jax"))
+            for slow, route in _ROUTES.items():
+                backend: Any = gd.get_backend("jax")
+                backend.slow_float64 = slow
+                yield self._race(f"JAX normal, {route}", "normal", shape, backend)
+
+    def defaults(self, widths: tuple[int, ...] = SOME_WIDTHS) -> Iterator[Case]:
+        """Each descent solver to its own tolerance, against the normal equation's formula."""
+
+        def measure(solver: str, shape: Shape) -> Iterator[Record]:
+            X, y, _ = shape.on_card(self.xp)
+            ours = partial(gd.solve, X, y, solver, progress=False)
+            if not (excess := ours().loss / gd.solve(X, y, "normal").loss - 1) < _LARGEST_EXCESS:
+                raise AssertionError(f"the loss is {excess:.2g} above the least")
+            yield {"seconds": seconds(ours)}
+            yield from each_timed("peers", peers.everywhere(peers.normal, X, y))
+
+        for n, solver in product(widths, ("sgd", "minibatch", "batch")):
+            shape = self._shape(n, "f4", rows=min(1 << 22, _X_BYTES // (4 * n)))
+            yield Case(f"default {solver}", str(shape), partial(measure, solver, shape))
 
     def epochs(
         self, widths: tuple[int, ...] = (16, 100, 256), batches: tuple[int, ...] = (1, 32, 512, 4096)
-    ) -> Iterator[Record]:
-        for n, batch in itertools.product(widths, batches):
-            X, y, _ = self.data(
-                min(1 << 22, 3 * 10**8 // n, 1 << 22 if batch == 1 else 8192 * batch), n, "f4"
-            )
+    ) -> Iterator[Case]:
+        def measure(batch: int, shape: Shape) -> Iterator[Record]:
+            X, y, _ = shape.on_card(self.xp)
             X, y = X[: len(X) // batch * batch], y[: len(X) // batch * batch]
-            solver = gd.MiniBatchGD(batch_size=batch, learning_rate=_RATE, max_epochs=1, tol=None)
-            yield self.race(
-                f"epoch, batch {batch}", X, partial(gd.solve, X, y, solver), peers.epoch(X, y, batch, _RATE)
-            )
+            solver = gd.MiniBatchGD(batch_size=batch, learning_rate=RATE, max_epochs=1, tol=None)
+            yield {"seconds": seconds(partial(gd.solve, X, y, solver))}
+            yield from each_timed("peers", peers.epoch(X, y, batch, RATE))
 
-    def host(self) -> Iterator[Record]:
-        for n, dtype in [(16, "f4"), (100, "f8")]:
-            X, y, _ = (a.get() for a in self.data(2 * 10**9 // (n * np.dtype(dtype).itemsize), n, dtype))
-            yield self.race(
-                "from the host", X, partial(gd.solve, X, y, backend=self.backend), peers.from_host(X, y)
+        for n, batch in product(widths, batches):
+            shape = self._shape(
+                n, "f4", rows=min(3 * 10**8 // n, 1 << 22, 8192 * batch if batch > 1 else 1 << 22)
             )
+            shape = shape._replace(rows=max(shape.rows, batch))
+            yield Case(f"epoch, batch {batch}", str(shape), partial(measure, batch, shape))
 
-    def lstsq(self) -> Iterator[Record]:
+    def host(self) -> Iterator[Case]:
+        def measure(shape: Shape) -> Iterator[Record]:
+            X, y, _ = shape.on_host()
+            ours = partial(gd.solve, X, y, backend=self.backend)
+            yield {"error": shape.checked_error(Job("normal"), ours().coef), "seconds": seconds(ours)}
+            yield from each_timed("peers", peers.from_host(X, y))
+
+        for shape in (self._shape(16, "f4"), self._shape(100, "f8")):
+            yield Case("from the host", str(shape), partial(measure, shape))
+
+    def lstsq(self) -> Iterator[Case]:
         for n in (16, 100):
-            X, y, _ = self.data(25 * 10**7 // n, n, "f8")
-            yield self.race("against lstsq", X, partial(gd.solve, X, y), peers.everywhere(peers.lstsq, X, y))
+            yield self._race("against lstsq", "normal", self._shape(n, "f8"), formula=peers.lstsq)
 
     def tune(
         self, trials: Any = TRIALS, sweep_widths: tuple[int, ...] = (16, 100, 256, 1000)
-    ) -> Iterator[Record]:
+    ) -> Iterator[Case]:
+        def case(name: str, shape: Shape, field: str, values: tuple[Any, ...]) -> Case:
+            return Case(
+                f"{name}: {field}", str(shape), partial(trial, self.backend.card, name, shape, field, values)
+            )
+
         for name, widths, field, values in trials:
-            for n, (dtype, order) in itertools.product(widths, [("f4", "C"), ("f4", "F"), ("f8", "C")]):
-                X, y, _ = self.data(2 * 10**9 // (n * np.dtype(dtype).itemsize), n, dtype, order)
-                yield self._trial(name, X, y, field, values)
-        for n, batch in itertools.product(sweep_widths, (1, 32, 512, 4096)):
-            X, y, _ = self.data(min(5 * 10**7 // n, 20_000 * batch), n, "f4")
-            yield self._trial(f"sweep {batch}", X, y, "sweep_form", (None, "maps", "one block", "all blocks"))
+            for n, (dtype, order) in product(widths, [("f4", "C"), ("f4", "F"), ("f8", "C")]):
+                yield case(name, self._shape(n, dtype, order), field, values)
+        for n, batch in product(sweep_widths, (1, 32, 512, 4096)):
+            shape = self._shape(n, "f4", rows=min(5 * 10**7 // n, 20_000 * batch))
+            yield case(f"sweep {batch}", shape, "sweep_form", SWEEP_FORMS)
 
-    def _trial(self, name: str, X: Any, y: Any, field: str, values: tuple[Any, ...]) -> Record:
-        times = {}
-        for value in values:
-            backend = CupyBackend(Card(self.xp, self.backend.card.number, Tuning(**{field: value})))
-            times[str(value)] = seconds(_pass(backend, name, X, y))
-        return {"work": "tune", "pass": name, "shape": _shape(X), "field": field, "times": times}
+    def release(self) -> None:
+        gc.collect()
+        self.backend.card.wait()
+        self.xp.get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
 
+    def _shape(self, n: int, dtype: str, order: str = "C", *, rows: int = 0, condition: Any = None) -> Shape:
+        rows = rows or _X_BYTES // (n * np.dtype(dtype).itemsize)
+        return Shape(max(int(rows * self.scale), 2 * n + 30), n, dtype, order, condition)
 
-def _pass(backend: CupyBackend, name: str, X: Any, y: Any) -> peers.Call:
-    """A call of "gram", "gradient" or "sweep BATCH"."""
-    rows, (m, n) = Rows(X, y[:, None]), X.shape
-    theta = np.zeros((n + 1, 1))
-    if name == "gram":
-        return partial(backend.gram, rows, np.zeros(n + 1))
-    if name == "gradient":
-        return partial(backend.gradient, rows, np.zeros(n), theta)
-    batch, order = int(name.split()[1]), RowOrder.draw("shuffle", m, np.random.default_rng(0))
-    rates = np.broadcast_to(_RATE, -(-m // batch))
-    return partial(backend.sweep, rows, Updates(order, slice(0, m), batch, rates, theta, 1.0, 1.0), theta)
+    def _race(self, work: str, kind: str, shape: Shape, backend: Any = None, formula: Any = None) -> Case:
+        """The normal equation or one gradient, against the formula."""
+        backend, job, (usual, pass_name) = backend or self.backend, Job(kind), _FORMULAS[kind]
+        on_jax = backend.name == "jax"
 
+        def measure() -> Iterator[Record]:
+            X, y, theta = table = shape.on_host().on(backend) if on_jax else shape.on_card(self.xp)
+            ours = partial(job.run, table, backend)
+            yield {"error": shape.checked_error(job, ours()), "seconds": seconds(ours)}
+            yield {"bytes": X.nbytes + y.nbytes, "pass_seconds": seconds(one_pass(backend, pass_name, X, y))}
+            arrays = [X, y, backend.to_device(theta[1:].astype(X.dtype))] if kind == "gradient" else [X, y]
+            others = partial(peers.jitted, backend) if on_jax else peers.everywhere
+            yield from each_timed("peers", others(formula or usual, *arrays))
 
-def _shape(X: Any) -> str:
-    return f"{len(X):.3g}x{X.shape[1]} f{8 * X.itemsize} {'C' if X.flags.c_contiguous else 'F'}"
+        return Case(work, f"{shape} on the CPU" if on_jax and backend.on_cpu else str(shape), measure)
 
 
 if __name__ == "__main__":
-    part, path = sys.argv[1:]
-    with open(path, "a") as file:
-        for result in getattr(Bench(gd.get_backend("cupy")), part)():
-            print(json.dumps(result), file=file, flush=True)
+    part, path, bench = sys.argv[1], Path(sys.argv[2]), Bench(gd.get_backend("cupy"), float(sys.argv[3]))
+    with path.open("a") as file:
+        for line in records.measured(part, getattr(bench, part)(), records.read(path), bench.release):
+            print(json.dumps(line), file=file, flush=True)
+            # No exception can interrupt a call that hangs. A new process goes on with the next case.
+            faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True)

@@ -1,7 +1,9 @@
 """A rehearsal of the GPU benchmarks, so that time on a real card is not lost to a slip in them."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
 import time
 from types import SimpleNamespace
@@ -9,32 +11,126 @@ from types import SimpleNamespace
 import pytest
 
 from bench.gpu import __main__ as command
-from bench.gpu import peers
+from bench.gpu import data, peers, records
+from bench.gpu.records import Case, each_timed
 from bench.gpu.report import summary
 from bench.gpu.timings import Bench
+from gdaccel.cli.workloads import Job
 from tests.cuda.emulation import emulated_backend
 
 
+def logged(path, cases, release=lambda: None):
+    path.touch()
+    with path.open("a") as file:
+        for line in records.measured("part", cases, records.read(path), release):
+            print(json.dumps(line), file=file, flush=True)
+    return records.read(path)
+
+
 @pytest.mark.cuda_emulated
-def test_every_timed_part_reaches_the_table(monkeypatch):
-    monkeypatch.setattr("bench.gpu.timings._MOST_REPEATS", 1)
-    monkeypatch.setattr(peers, "find_spec", lambda name: None)
+def test_every_timed_part_reaches_the_table(monkeypatch, tmp_path):
+    monkeypatch.setattr(records, "_MOST_REPEATS", 1)
+    monkeypatch.setattr(data, "_DISTINCT_VALUES", 1000)
+    monkeypatch.setattr(peers, "find_spec", lambda name: name == "sklearn")
     monkeypatch.setattr(peers, "libraries", peers.libraries.__wrapped__)
     with emulated_backend() as backend:
         bench = Bench(backend, scale=5e-6)
-        records = [
+        cases = [
             *bench.ceilings(),
             *bench.headline(),
-            *bench.passes((16,)),
+            *(
+                case
+                for part in ("passes", "conditions", "routes", "jax_backend")
+                for case in getattr(bench, part)((16,))
+            ),
+            *bench.defaults((16,)),
             *bench.epochs((16,), (1, 32)),
             *bench.host(),
             *bench.lstsq(),
-            *bench.tune([("gram", (16,), "widest_tiled_gram", (176, 0))], (16,)),
+            *bench.tune([("gram", (16,), "strip_columns", (64, 128))], (16,)),
         ]
-    table = summary(json.loads(json.dumps(records)))
-    assert "failed" not in table
-    for work in ("headline", "normal", "gradient", "epoch, batch 32", "from the host", "against lstsq"):
-        assert f"{work}: mean" in table
+        table = summary(logged(tmp_path / "timings", cases))
+        bench.release()
+    assert "failed" not in table.lower()
+    assert "sweep 32: sweep_form" in table
+    for work in {case.work for case in cases if ":" not in case.work} - {"ceilings"}:
+        assert f"\n{work}: mean" in table
+
+
+def test_a_wrong_answer_is_not_timed():
+    shape = data.Shape(100, 3, "f4")
+    with pytest.raises(AssertionError, match="relative error"):
+        shape.checked_error(Job("normal"), shape.on_host().theta[1:])
+
+
+def test_an_exception_loses_one_shape_and_a_peer_never_loses_our_time(tmp_path):
+    def race(error):
+        def peer():
+            raise error
+
+        yield {"seconds": 0.25}
+        yield from each_timed("peers", {"quick": lambda: None, "greedy": peer})
+
+    def broken():
+        raise ValueError("planted")
+
+    cases = [
+        Case("work", "first", broken),
+        Case("work", "out of memory", lambda: race(MemoryError())),
+        Case("work", "out of time", lambda: race(KeyboardInterrupt())),
+        Case("work", "last", lambda: iter([{"seconds": 0.5}])),
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        logged(tmp_path / "timings", cases)
+    lines = summary(logged(tmp_path / "timings", cases)).splitlines()
+    assert all("250.00" in line and line.endswith("quick, greedy failed") for line in lines[1:3])
+    assert "500.00" in lines[3]
+    assert lines[-1] == "FAILED work first: ValueError: planted"
+
+
+def test_a_part_goes_on_after_a_crash(tmp_path, monkeypatch):
+    def crash():
+        raise SystemExit
+
+    path = tmp_path / "timings"
+    cases = [Case("work", "first", crash), Case("work", "second", lambda: iter([{"seconds": 1}]))]
+
+    def run(*_):
+        try:
+            return logged(path, cases) and "ok"
+        except SystemExit:
+            return "FAILED with status -11"
+
+    path.touch()
+    monkeypatch.setattr(command, "run", run)
+    assert command.time_part("part", path, None, 60, 1) == "FAILED on 1 of its shapes"
+    assert [record.get("seconds") for record in records.read(path)] == [None, 1]
+    monkeypatch.setattr(command, "run", lambda *_: "FAILED at once")
+    assert command.time_part("part", path, None, 60, 1) == "FAILED at once"
+
+
+def test_only_a_library_that_is_not_installed_makes_tests_skip(tmp_path):
+    (tmp_path / "test_top.py").write_text("import absent_library")
+    (tmp_path / "test_inside.py").write_text(
+        "def test_absent(): import absent_library.part\ndef test_broken(): import json.absent"
+    )
+    with (tmp_path / "log").open("w") as log:
+        command.run([*command._PYTEST, str(tmp_path)], log, 60)
+    assert "1 failed, 2 skipped" in (tmp_path / "log").read_text()
+
+
+def test_without_cupy_there_is_a_message_and_no_traceback(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError('no CuPy here')")
+    result = subprocess.run(
+        [sys.executable, "-m", "bench.gpu", tmp_path],
+        cwd=command.ROOT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "pip install" in result.stdout
+    assert "Traceback" not in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(
@@ -89,6 +185,6 @@ def test_parts_that_all_hang_end_within_ten_minutes(tmp_path, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["bench.gpu", str(tmp_path)])
     assert command.main() == 1
-    assert len(limits) == 8
+    assert len(limits) == 1 + len(command.TIMING_SECONDS)  # the probe and the checks, but not tune
     assert min(limits) > 10
     assert clock[0] < 600
