@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gdaccel as gd
@@ -183,7 +182,6 @@ X3, Y3 = np.array([[1.0], [2.0], [4.0]]), np.array([1.0, 2.0, 3.0])
         ({"X": "data.csv"}, TypeError, "X must be an array"),
         ({"X": X3 + 1j}, TypeError, "complex"),
         ({"X": np.ma.masked_less(X3, 2)}, TypeError, "masked"),
-        ({"X": scipy.sparse.csr_array(X3)}, TypeError, "sparse"),
         ({"X": pd.DataFrame({"town": list("abc")})}, TypeError, "column 'town'"),
         ({"X": pd.DataFrame(np.eye(3), columns=list("aba"))}, ValueError, "repeated column names"),
         ({"X": pd.DataFrame(X3).astype("Sparse[float]")}, TypeError, "Sparse"),
@@ -197,7 +195,7 @@ X3, Y3 = np.array([[1.0], [2.0], [4.0]]), np.array([1.0, 2.0, 3.0])
         ({"l2": np.nan}, ValueError, "l2 must be finite"),
         ({"l2": [1, 2]}, ValueError, "l2 must be a number"),
         ({"fit_intercept": "no"}, TypeError, "fit_intercept"),
-        ({"solver": "newton"}, ValueError, "choose from normal, batch"),
+        ({"solver": "newton"}, ValueError, "choose from auto, normal, batch"),
         ({"solver": gd.SGD}, TypeError, "instance"),
         ({"backend": "torch"}, ValueError, "choose from numpy"),
         ({"theta0": [0, 0]}, ValueError, "descent"),

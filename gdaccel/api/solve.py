@@ -18,6 +18,7 @@ from gdaccel.inputs.opening import open_source
 from gdaccel.results.building import solution_of
 from gdaccel.results.shapes import UserShapes
 from gdaccel.results.solution import Solution
+from gdaccel.solvers.automatic import Automatic
 from gdaccel.solvers.descent.batch import BatchGD
 from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD
 from gdaccel.solvers.direct.normal import NormalEquation
@@ -26,6 +27,7 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Callback, Controls, Fit, Solver
 
 SOLVERS: dict[str, Solver] = {
+    "auto": Automatic(),
     "normal": NormalEquation(),
     "batch": BatchGD(),
     "minibatch": MiniBatchGD(),
@@ -36,7 +38,7 @@ SOLVERS: dict[str, Solver] = {
 def solve(
     X: Any,
     y: Any = None,
-    solver: str | Solver = "normal",
+    solver: str | Solver = "auto",
     *,
     backend: str | Backend = "auto",
     fit_intercept: bool = True,
@@ -52,10 +54,11 @@ def solve(
     Parameters
     ----------
     X : (m, n) or (m,)
-        An array of any library, a list or a frame. It is never changed.
+        An array of any library, a list, a frame, or a SciPy or CuPy sparse matrix. It is never changed.
     y : (m,) or (m, k)
     solver
         "normal", "batch", "minibatch" or "sgd"; or one of their classes, with settings.
+        "auto" is "normal", or "batch" where n × n matrices do not fit or X is sparse and that is cheaper.
     backend
         "numpy", "cupy", "jax", an object from `get_backend`, or "auto" for where X lives.
     l2

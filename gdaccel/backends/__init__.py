@@ -74,10 +74,10 @@ def every_backend(names: Sequence[str] = ()) -> list[Backend]:
 
 def backend_for(array: Array) -> Backend:
     """The backend of the library and device where this array lives."""
+    if isinstance(array, SparseMatrix):
+        return backend_for(array.data).for_block(array)
     if is_on_host(array):
         return numpy.create(None)
-    if isinstance(array, SparseMatrix):
-        return backend_for(array.data)
     if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
         return get_backend("jax", device=min(array.devices(), key=lambda device: device.id))
     kind, number = array.__dlpack_device__()
@@ -87,7 +87,7 @@ def backend_for(array: Array) -> Backend:
 def resolve_backend(backend: str | Backend, array: Array) -> Backend:
     """What a public `backend=` argument means for this array."""
     if isinstance(backend, str):
-        return (backend_for(array) if backend == "auto" else get_backend(backend)).for_block(array)
+        return backend_for(array) if backend == "auto" else get_backend(backend).for_block(array)
     if not hasattr(backend, "gram"):
         raise TypeError(f"backend must be a name or an object from get_backend, not {type(backend).__name__}")
     return backend.for_block(array)

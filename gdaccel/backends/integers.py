@@ -96,6 +96,9 @@ class _ExactShifts:
     def __reduce__(self) -> tuple[Any, ...]:
         return _ExactShifts, (self._backend,)
 
+    def for_block(self, X: Array) -> "_ExactShifts":
+        return _ExactShifts(self._backend.for_block(X))
+
     def resident(self, rows: Rows, *, random_access: bool) -> Rows:
         return rows
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gdaccel.core.protocols import Backend, Schema, Source
 from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.sparse import SparseMatrix
 
 # Squares of values beyond these leave float64's range.
 LARGEST_MAGNITUDE = 1e140
@@ -35,7 +36,8 @@ def check_values(source: Source) -> None:
     schema = source.schema
 
     def scan(backend: Backend, rows: Rows, first: int) -> int:
-        for block in rows.blocks(max(1, _SCAN_VALUES // rows.width)):
+        width = rows.X.row_length + rows.Y.shape[1] if isinstance(rows.X, SparseMatrix) else rows.width
+        for block in rows.blocks(max(1, int(_SCAN_VALUES / width))):
             _check_block(block.map(backend.to_host), first, schema)
             first += block.size
         return first
@@ -59,11 +61,16 @@ def _check_block(block: Rows, first: int, schema: Schema) -> None:
     for name, values in (("X", block.X), ("y", block.Y), ("sample_weight", block.w)):
         if values is None:
             continue
+        skipped = 0
+        if isinstance(values, SparseMatrix):
+            faulty = values.row_numbers()[~np.isfinite(values.data)]
+            skipped = int(faulty[0]) if len(faulty) else 0
+            values = values[skipped : skipped + min(1, len(faulty))].toarray()
         bad = ~np.isfinite(values) | (values < 0) if values.ndim == 1 else ~np.isfinite(values)
         if not bad.any():
             continue
         where = np.unravel_index(np.argmax(bad), bad.shape)
-        value, place = values[where], f"row {first + where[0]}"
+        value, place = values[where], f"row {first + skipped + where[0]}"
         if name == "X":
             place += f", column {_column_name(schema, int(where[1]))}"
         elif name == "y" and not schema.flat_target:

@@ -115,6 +115,11 @@ class Schema:
     encoding: Encoding | None = None  # how a file's columns became the features
     target_names: tuple[str, ...] | None = None  # of a frame of several targets
     partial: bool = False  # these are only some of the rows, so a column may be tiny here and not overall
+    row_length: float | None = None  # the mean number of entries in a row, if X is sparse
+
+    @property
+    def sparse(self) -> bool:
+        return self.row_length is not None
 
 
 class Source(Protocol):

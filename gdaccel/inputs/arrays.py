@@ -8,6 +8,7 @@ from gdaccel.backends import backend_for
 from gdaccel.backends.integers import is_long
 from gdaccel.core.protocols import EXACT
 from gdaccel.core.rows import Array, Columns, Floats
+from gdaccel.inputs.sparse import is_sparse, read_sparse
 
 _NUMERIC_KINDS = "biuf"
 # Each of these converts to a float, but a date or a duration would do so in whatever unit it happens to have.
@@ -29,9 +30,12 @@ def read_argument(data: Any, argument: str) -> Matrix:
     if type(data).__name__.endswith("Tracer"):
         raise TypeError(f"{argument} is traced by JAX; under jit, grad or vmap, use gdaccel.autodiff.solve")
     if not isinstance(data, list | tuple | range):
+        if is_sparse(data):
+            return Matrix(_sparse(data, argument))
         if hasattr(data, "tocsr") or getattr(data, "is_sparse", False) or hasattr(data, "nse"):
             raise TypeError(
-                f"{argument} is sparse, and gdaccel takes dense data; convert it, for example with .toarray()"
+                f"{argument} is a sparse {type(data).__name__}; gdaccel takes SciPy's and CuPy's sparse "
+                "matrices, so convert it to one of those"
             )
         from gdaccel.inputs.frames import read_frame
 
@@ -72,6 +76,17 @@ def _epsilon(dtype: Any) -> float:
 
 def _complex_error(argument: str) -> TypeError:
     return TypeError(f"{argument} is complex, and gdaccel fits real numbers only")
+
+
+def _sparse(matrix: Any, argument: str) -> Array:
+    """Only X stays sparse. Anything else is no larger than the arrays that a fit makes of it."""
+    if matrix.dtype.kind == "c":
+        raise _complex_error(argument)
+    block = read_sparse(matrix, argument)
+    if argument == "X":
+        return block
+    dense = backend_for(block).adopt(block).toarray()
+    return dense[:, 0] if matrix.ndim == 1 else dense
 
 
 def _numeric(values: Array, argument: str) -> Array:

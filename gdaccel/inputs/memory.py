@@ -8,6 +8,7 @@ from gdaccel.backends import resolve_backend
 from gdaccel.backends.integers import kept_exact, reader_of
 from gdaccel.core.protocols import Backend, Schema
 from gdaccel.core.rows import Array, Rows, is_on_host
+from gdaccel.core.sparse import SparseMatrix
 from gdaccel.inputs.arrays import Matrix, read_argument, storage_precision
 from gdaccel.inputs.pairing import require_same_order
 from gdaccel.sources.memory import MemorySource, require_same_rows
@@ -72,8 +73,12 @@ def schema_of(X: Matrix, y: Matrix, weights: Matrix | None) -> Schema:
         _require_shape("sample_weight", weights.values, "(m,)", weights.values.ndim == 1)
     precision, flat = storage_precision(features), targets.ndim == 1
     k, weighted = 1 if flat else targets.shape[1], weights is not None
+    names, length = (
+        y.names if k > 1 else None,
+        features.row_length if isinstance(features, SparseMatrix) else None,
+    )
     return Schema(
-        len(precision), k, flat, weighted, precision, X.names, target_names=y.names if k > 1 else None
+        len(precision), k, flat, weighted, precision, X.names, target_names=names, row_length=length
     )
 
 

@@ -37,4 +37,4 @@ def _points(fit: Solution, X: Any, y: Any) -> tuple[Floats, Floats]:
     if source.schema.features > 1:
         raise ValueError("the data can be drawn only for a fit with one feature; leave out X and y")
     sample = source.sample(_PLOTTED_ROWS)
-    return np.asarray(sample.X[:, 0], np.float64), np.asarray(sample.Y[:, 0], np.float64)
+    return np.asarray(sample.X, np.float64)[:, 0], np.asarray(sample.Y[:, 0], np.float64)

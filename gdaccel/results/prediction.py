@@ -52,7 +52,7 @@ class Predictor(NamedTuple):
         self.require_columns(source)
         shift = np.zeros(source.schema.features)
         if self.intercept_low is not None:
-            shift = np.nan_to_num(source.sample(1).X[0].astype(np.float64), posinf=0, neginf=0)
+            shift = np.nan_to_num(np.asarray(source.sample(1).X, np.float64)[0], posinf=0, neginf=0)
         with np.errstate(all="ignore"):
             mean_square = self.mean_square(source, shift)
             targets = measure_variances(_targets_only(source), centred=True)
@@ -79,4 +79,6 @@ def _targets_only(source: Source) -> Source:
         return source
     k = source.schema.targets
     schema = replace(source.schema, features=k, precision=np.zeros(k), feature_names=None)
-    return MemorySource(source.backend, schema, source.rows._replace(X=source.rows.Y))
+    return MemorySource(
+        source.backend.for_block(source.rows.Y), schema, source.rows._replace(X=source.rows.Y)
+    )

@@ -43,7 +43,7 @@ class WaitingRows:
             return False
         X, Y, w = self._room.take(slice(self.size, self.size + rows.size))
         assert w is not None
-        n = X.shape[1]
+        n, rows = X.shape[1], rows._replace(X=np.asarray(rows.X))
         X[:], Y[:] = rows[:2] if columns is None else (rows.X[:, columns[:n]], rows.Y[:, columns[n:] - n])
         w[:] = 1 if rows.w is None else rows.w
         # NaN fails every comparison.

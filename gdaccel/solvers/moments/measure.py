@@ -10,7 +10,8 @@ from gdaccel.backends.integers import on_host, shifted_values
 from gdaccel.core.doubled import two_sum
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_sums, refuse_tiny_column
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.rows import Floats, Integers, Rows
+from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import FLOAT64_ROUNDING, ColumnSums, Gram
 from gdaccel.solvers.moments.moments import Moments, require_matrices
 from gdaccel.solvers.moments.summarised import SummarisedSource
@@ -87,9 +88,13 @@ def _well_shifted(
     The number returned is by how much the shift's distance from the mean enlarged the sums' errors.
     """
     schema = source.schema
-    sample = source.sample(_SAMPLE_ROWS)
-    values = np.concatenate([sample.X, sample.Y], axis=1, dtype=np.float64)
-    shift = _mean_of(values, sample.w) if centred else np.zeros(values.shape[1])
+    sample, shift = source.sample(_SAMPLE_ROWS), np.zeros(schema.features + schema.targets)
+    columns, values = _sampled_columns(sample)
+    if centred:
+        shift[columns] = _mean_of(values, sample.w)
+        if isinstance(sample.X, SparseMatrix):
+            # For a mostly empty column, zero is a closer guess than a few entries give.
+            shift[columns] *= 2 * np.count_nonzero(values, axis=0) > len(values)
     for _ in range(_MOST_SHIFTS):
         sums, totals, squares = run(shift)
         weight = float(sums.tally[0])
@@ -110,9 +115,18 @@ def _well_shifted(
             break
     if moments.magnitude.min() < SMALLEST_MAGNITUDE and not schema.partial:
         counted = values if sample.w is None else values[sample.w > 0]
-        if len(tiny := np.flatnonzero((moments.magnitude < SMALLEST_MAGNITUDE) & counted.any(axis=0))):
+        if len(tiny := columns[(moments.magnitude[columns] < SMALLEST_MAGNITUDE) & counted.any(axis=0)]):
             refuse_tiny_column(schema, int(tiny[-1]))
     return sums, moments, inflation
+
+
+def _sampled_columns(sample: Rows) -> tuple[Integers, Floats]:
+    """Which columns of [x, y] the sample stores, and their values."""
+    X, columns = sample.X, np.arange(sample.width - 1)
+    if isinstance(X, SparseMatrix):
+        stored = np.unique(X.indices)
+        X, columns = X.columns(stored), np.append(stored, columns[X.shape[1] :])
+    return columns, np.concatenate([X, sample.Y], axis=1, dtype=np.float64)
 
 
 def _mean_of(values: Floats, weights: Floats | None) -> Floats:
