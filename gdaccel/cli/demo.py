@@ -33,7 +33,9 @@ def demo(
     y = 4 + 3 * x + rng.standard_normal(samples)
     backends = gd.available_backends()
     print(f"y = 4 + 3x + noise, {samples:,} rows. Times are of a second run, and include any transfer.\n")
-    rows = [_timed_fit(x, y, solver, backend) for backend in backends for solver in SOLVERS]
+    rows = [
+        _timed_fit(x, y, solver, backend) for backend in backends for solver in SOLVERS if solver != "auto"
+    ]
     print_table(["backend", "solver", "intercept", "slope", "J", "epochs", "ms"], rows, labels=2)
     print()
     for backend in backends if "jax" in backends else []:
