@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gdaccel.results.figures import COLOURS, new_figure
+from gdaccel.results.plots.figures import COLOURS, new_figure
 
 DOCS = Path(__file__).parent.parent / "docs"
 SHAPE = ["dtype", "order", "rows", "features", "batch_size"]

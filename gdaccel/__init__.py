@@ -4,14 +4,14 @@ from gdaccel.api.accumulator import Accumulator
 from gdaccel.api.calculus import Convexity, GradientCheck, check_gradient, convexity, cost, gradient, hessian
 from gdaccel.api.load import load
 from gdaccel.api.paths import RidgeChoice, RidgePath, ridge_path, tune_ridge
+from gdaccel.api.plot import plot
 from gdaccel.api.solve import solve
 from gdaccel.backends import available_backends, get_backend
 from gdaccel.core.errors import BackendUnavailableError, ConvergenceWarning, DivergenceError
 from gdaccel.core.history import History
 from gdaccel.core.migrations import register_old_modules
-from gdaccel.results.comparing import plot
+from gdaccel.results.inference.summary import Summary
 from gdaccel.results.solution import Solution
-from gdaccel.results.summary import Summary
 from gdaccel.solvers.descent.batch import BatchGD
 from gdaccel.solvers.descent.schedules import InverseScaling, InverseTime
 from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD

@@ -64,7 +64,7 @@ def bench(
     if as_json and report:
         raise ValueError("--json and --report each replace the table; choose one")
     if plot is not None:
-        from gdaccel.results.figures import plot_bars
+        from gdaccel.results.plots.figures import plot_bars
 
         check_figure_path(plot)
     shapes = list(dict.fromkeys(product(samples or [1_000_000], features or [16])))

@@ -24,8 +24,6 @@ def demo(
 ) -> None:
     """Fit y = 4 + 3x + noise with four solvers on every available backend."""
     if plot is not None:
-        from gdaccel.results.plots import plot_fits
-
         check_figure_path(plot)
     require_bytes(samples * _BYTES_PER_ROW, f"{samples:,} rows")
     rng = np.random.default_rng(1)
@@ -46,7 +44,7 @@ def demo(
         note("The gradient check needs JAX. To install it: pip install jax")
     if plot is not None:
         x, y = x[:_PLOTTED_ROWS], y[:_PLOTTED_ROWS]
-        save_figure(plot_fits(_textbook_fits(x, y), (x, y)), plot)
+        save_figure(gd.plot(_textbook_fits(x, y), x, y), plot)
         note(f"Saved {plot}: textbook descent on the first {len(x)} rows.")
 
 

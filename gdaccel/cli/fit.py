@@ -26,6 +26,7 @@ from gdaccel.cli.paths import (
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice
+from gdaccel.results.inference.summarise import COVARIANCES
 from gdaccel.sources.tables.files import find_files
 from gdaccel.sources.tables.scan import Scan
 
@@ -72,8 +73,6 @@ def fit(
     paths = find_files(files)
     check_outputs([output, plot], paths)
     if plot is not None:
-        from gdaccel.results.plots import plot_fits
-
         check_figure_path(plot)
     reading = read_options(decimal, separator, no_header, encoding, missing)
     targets = _split(target, paths, [], reading)
@@ -95,7 +94,7 @@ def fit(
     if output is not None:
         model.save(output)
     if plot is not None:
-        save_figure(plot_fits({solver: model}), plot)
+        save_figure(gd.plot({solver: model}), plot)
     print(json.dumps(json_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
     if set_aside:
         note(
@@ -109,8 +108,6 @@ def fit(
 
 
 def _covariance(cov: str | None, groups: str | None) -> str:
-    from gdaccel.results.inference import COVARIANCES
-
     cov = cov or ("classical" if groups is None else "cluster")
     cov = {name.lower(): name for name in COVARIANCES}.get(cov.lower(), cov)
     require_choice("--cov", cov, COVARIANCES)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -59,6 +60,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> Non
 
 
 def check_figure_path(path: Path) -> None:
+    import_module("gdaccel.results.plots.figures")  # fails before the work if Matplotlib is missing
     require_choice("the ending of --plot", _figure_format(path), _FIGURE_FORMATS)
     require_writable(path.expanduser())
 

@@ -5,10 +5,10 @@ import numpy as np
 from gdaccel.backends.integers import LARGEST_EXACT
 from gdaccel.core import doubled
 from gdaccel.core.rows import Floats
-from gdaccel.results.loss_surface import LossSurface
+from gdaccel.results.inference.statistics import Statistics
+from gdaccel.results.plots.loss_surface import LossSurface
 from gdaccel.results.shapes import UserShapes
 from gdaccel.results.solution import Solution
-from gdaccel.results.statistics import Statistics
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit

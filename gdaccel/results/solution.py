@@ -1,5 +1,6 @@
 """The fitted model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,21 +9,26 @@ import numpy as np
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.history import History
 from gdaccel.core.pickling import Versioned, public
+from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats
 from gdaccel.inputs.matching import matched_by_name, matched_features
 from gdaccel.inputs.opening import open_source
-from gdaccel.results.loss_surface import LossSurface
+from gdaccel.results.inference.estimate import Estimate
+from gdaccel.results.inference.statistics import Statistics
+from gdaccel.results.inference.summarise import summarise
+from gdaccel.results.inference.summary import Summary
+from gdaccel.results.plots.loss_surface import LossSurface
+from gdaccel.results.plots.run import Run
 from gdaccel.results.prediction import Predictor
 from gdaccel.results.shapes import UserShapes
-from gdaccel.results.statistics import Statistics
 from gdaccel.results.storage.model_file import write_model
 from gdaccel.results.storage.writing import PathLike
+from gdaccel.solvers.penalty import Penalty
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gdaccel.core.protocols import Backend
-    from gdaccel.results.summary import Summary
+_PLOTTED_ROWS = 1000
 
 
 @public
@@ -85,8 +91,8 @@ class Solution(Versioned):
         cov: str = "classical",
         groups: Any = None,
         sample_weight: Any = None,
-        backend: "str | Backend" = "auto",
-    ) -> "Summary":
+        backend: str | Backend = "auto",
+    ) -> Summary:
         """Standard errors, t, p, intervals, R² and F. It prints as a table.
 
         Parameters
@@ -100,15 +106,12 @@ class Solution(Versioned):
         backend
             What reads the data, as for `solve`.
         """
-        from gdaccel.results.inference import summarise
-
-        return summarise(self, X, y, cov, groups, sample_weight, backend)
+        X, y = (None, y) if X is None else self._matched(X, y)
+        return summarise(self._estimate, X, y, cov, groups, sample_weight, backend)
 
     def plot(self, X: Any = None, y: Any = None) -> "Figure":
         """The loss curve and, for one feature, the path over J's contours and the line through X and y."""
-        from gdaccel.results.comparing import plot
-
-        return plot({"fit": self}, X, y)
+        return plot_solutions({"fit": self}, X, y)
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, whole or not at all, for `gdaccel.load`. Floats survive exactly."""
@@ -118,6 +121,46 @@ class Solution(Versioned):
         """With the model's columns, in its order."""
         features = matched_features(X, self.feature_names, self._encoding, self._target_names)
         return features, matched_by_name(y, self._target_names, "y")
+
+    def _run(self, label: str) -> Run:
+        path, intervals = self.history.theta.reshape(len(self.history.epochs), len(self.theta), -1), None
+        path = path[:, :, 0] if self.fit_intercept else np.pad(path[:, :, 0], ((0, 0), (1, 0)))
+        if self._statistics is not None and self._sketch is None:
+            intervals = self.summary().conf_int().reshape(len(self.theta), -1, 2)[-len(self.coef) :, 0]
+        return Run(
+            label=label,
+            epochs=self.history.epochs,
+            path=path,
+            loss=self.history.loss.reshape(len(path), -1).sum(axis=1),
+            fit_intercept=self.fit_intercept,
+            l2=float(np.ravel(self.l2)[0]),
+            feature_names=self.feature_names,
+            surface=self._sketch,
+            intervals=intervals,
+        )
+
+    def _points(self, X: Any, y: Any) -> tuple[Floats, Floats]:
+        """A sample of the data, to draw."""
+        source = open_source(*self._matched(X, y), None, "auto")
+        self._predictor.require_features(source.schema.features)
+        if source.schema.features > 1:
+            raise ValueError("the data can be drawn only for a fit with one feature; leave out X and y")
+        sample = source.sample(_PLOTTED_ROWS)
+        return np.asarray(sample.X, np.float64)[:, 0], np.asarray(sample.Y, np.float64)[:, 0]
+
+    @property
+    def _estimate(self) -> Estimate:
+        predictor, penalty = self._predictor, Penalty(np.atleast_1d(self.l2))
+        return Estimate(
+            predictor=predictor,
+            shapes=self._shapes,
+            names=self.feature_names or tuple(f"x{j}" for j in range(len(self.coef))),
+            loss=np.atleast_1d(self.loss),
+            penalty=penalty.value(predictor.theta[1:]),
+            is_penalised=penalty.is_active,
+            converged=self.converged,
+            statistics=self._statistics,
+        )
 
     @property
     def _predictor(self) -> Predictor:
@@ -130,3 +173,11 @@ class Solution(Versioned):
     @property
     def _full_theta(self) -> Floats:
         return self._shapes.to_solver(self.theta)
+
+
+def plot_solutions(fits: Mapping[str, Solution], X: Any, y: Any) -> "Figure":
+    """Fits of one problem, by label, with the data if X is given."""
+    from gdaccel.results.plots.fits import plot_runs
+
+    points = None if X is None else next(iter(fits.values()))._points(X, y)
+    return plot_runs([fit._run(label) for label, fit in fits.items()], points)

@@ -10,8 +10,8 @@ import numpy as np
 from gdaccel.core.encoding import Encoding, Term, feature_names
 from gdaccel.core.history import History
 from gdaccel.core.migrations import VERSION, upgraded_model
-from gdaccel.results.loss_surface import LossSurface
-from gdaccel.results.statistics import Statistics
+from gdaccel.results.inference.statistics import Statistics
+from gdaccel.results.plots.loss_surface import LossSurface
 from gdaccel.results.storage.record import DamagedError, Record
 from gdaccel.results.storage.writing import PathLike, whole_file
 

@@ -10,7 +10,7 @@ from scipy import special
 from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_number
-from gdaccel.results import summary_table
+from gdaccel.results.inference import table
 
 
 @public
@@ -74,10 +74,10 @@ class Summary(Versioned):
         return np.stack([self.optimum - reach, self.optimum + reach], axis=-1)
 
     def __repr__(self) -> str:
-        return summary_table.as_text(self)
+        return table.as_text(self)
 
     def _repr_html_(self) -> str:
-        return summary_table.as_html(self)
+        return table.as_html(self)
 
     @property
     def _df_test(self) -> float:

@@ -1,17 +1,14 @@
 """Figures of fits."""
 
-from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gdaccel.core.rows import Floats
-from gdaccel.results.figures import COLOURS, Axes, Figure, new_figure
-from gdaccel.results.loss_surface import LossSurface
-
-if TYPE_CHECKING:
-    from gdaccel.results.solution import Solution
+from gdaccel.results.plots.figures import COLOURS, Axes, Figure, new_figure
+from gdaccel.results.plots.loss_surface import LossSurface
+from gdaccel.results.plots.run import Run
 
 _GREY = "#8a8f98"
 _MOST_MARKERS = 60
@@ -21,45 +18,27 @@ _HIGHEST_PATH, _HIGHEST_LOSS = 4.0, 1e3
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-class _Run(NamedTuple):
-    """With several targets, `path` is the first's, and `loss` the sum of all."""
-
-    label: str
-    colour: str
-    epochs: Any
-    path: Floats  # (epochs, n + 1)
-    loss: Floats
-
-    @classmethod
-    def of(cls, label: str, colour: str, fit: "Solution") -> "_Run":
-        epochs = fit.history.epochs
-        path = fit.history.theta.reshape(len(epochs), len(fit.theta), -1)[:, :, 0]
-        path = path if fit.fit_intercept else np.column_stack([np.zeros(len(path)), path])
-        return cls(label, colour, epochs, path, fit.history.loss.reshape(len(epochs), -1).sum(axis=1))
-
-
-def plot_fits(fits: Mapping[str, "Solution"], points: tuple[Floats, Floats] | None = None) -> Figure:
-    """Fits of one problem, by label. The fitted line is that of the best."""
-    runs = [_Run.of(label, colour, fit) for (label, fit), colour in zip(fits.items(), cycle(COLOURS))]
+def plot_runs(runs: list[Run], points: tuple[Floats, Floats] | None = None) -> Figure:
+    """Fits of one problem. The fitted line is that of the one with the least loss."""
+    runs = [run._replace(colour=colour) for run, colour in zip(runs, cycle(COLOURS))]
     best = min(runs, key=lambda run: run.loss[-1])
-    fit = fits[best.label]
     is_direct = all(len(run.epochs) == 1 for run in runs)
-    figure, axes = new_figure(3 if fit._sketch is not None else 1 + is_direct)
-    if fit._sketch is not None:
-        _draw_line(axes[0], best, fit._sketch, points)
-        axes[0].set_xlabel(fit.feature_names[0] if fit.feature_names else "x", **_AS_TEXT)
-        _draw_paths(axes[1], runs, fit)
+    figure, axes = new_figure(3 if best.surface is not None else 1 + is_direct)
+    if best.surface is not None:
+        _draw_line(axes[0], best, best.surface, points)
+        axes[0].set_xlabel(best.feature_names[0] if best.feature_names else "x", **_AS_TEXT)
+        _draw_paths(axes[1], runs, best, best.surface)
     elif is_direct:
-        _draw_coefficients(axes[0], runs, list(fits.values()))
+        _draw_coefficients(axes[0], runs)
     _draw_losses(axes[-1], runs)
     return figure
 
 
-def _draw_line(axes: Axes, run: _Run, sketch: LossSurface, points: tuple[Floats, Floats] | None) -> None:
+def _draw_line(axes: Axes, run: Run, surface: LossSurface, points: tuple[Floats, Floats] | None) -> None:
     intercept, slope = run.path[-1]
     if points is None:
-        x = sketch.mean[0] + 2 * np.sqrt(sketch.covariance[0, 0]) * np.array([-1, 1])
-        spread = 2 * np.sqrt(2 * max(float(sketch.loss(intercept, slope, 0)), 0))
+        x = surface.mean[0] + 2 * np.sqrt(surface.covariance[0, 0]) * np.array([-1, 1])
+        spread = 2 * np.sqrt(2 * max(float(surface.loss(intercept, slope, 0)), 0))
         line = intercept + slope * x
         axes.fill_between(
             x, line - spread, line + spread, color=_GREY, alpha=0.2, lw=0, label="±2 × rms residual"
@@ -73,28 +52,27 @@ def _draw_line(axes: Axes, run: _Run, sketch: LossSurface, points: tuple[Floats,
     axes.set(title="Fitted line", ylabel="y")
 
 
-def _draw_paths(axes: Axes, runs: list[_Run], fit: "Solution") -> None:
-    sketch, l2 = fit._sketch, float(np.ravel(fit.l2)[0])
+def _draw_paths(axes: Axes, runs: list[Run], best: Run, surface: LossSurface) -> None:
+    l2 = best.l2
     # Up to the step that leaves the picture for good.
     paths = [run.path[: np.flatnonzero(run.loss <= _HIGHEST_PATH * run.loss[0])[-1] + 2] for run in runs]
-    assert sketch is not None
-    optimum = sketch.optimum(l2)[None]
+    optimum = surface.optimum(l2)[None]
     shown = np.concatenate([optimum, *(run.path[run.loss <= _HIGHEST_PATH * run.loss[0]] for run in runs)])
     low, high = shown.min(axis=0), shown.max(axis=0)
     moved = high - low > 1e-9 * abs(high)
     margin = 0.3 * np.where(moved, high - low, np.where(high != 0, abs(high), 1))
     intercepts, slopes = np.linspace(low - margin, high + margin, 200).T
-    if fit.fit_intercept:
+    if best.fit_intercept:
         # Even steps of √(J − min J) are evenly spaced ellipses.
-        surface = sketch.loss(intercepts, slopes[:, None], l2)
-        heights = np.sqrt(surface - surface.min())
+        losses = surface.loss(intercepts, slopes[:, None], l2)
+        heights = np.sqrt(losses - losses.min())
         levels = heights.max() * np.linspace(0.1, 1, 14) ** 2
         axes.contour(intercepts, slopes, heights, levels=levels, colors=_GREY, linewidths=0.6)
         axes.set(title="Path over the contours of J", xlabel="intercept", ylabel="slope")
     else:
-        axes.plot(slopes, sketch.loss(0 * slopes, slopes, l2), color=_GREY, lw=1)
+        axes.plot(slopes, surface.loss(0 * slopes, slopes, l2), color=_GREY, lw=1)
         optimum, *paths = (
-            np.column_stack([path[:, 1], sketch.loss(path[:, 0], path[:, 1], l2)])
+            np.column_stack([path[:, 1], surface.loss(path[:, 0], path[:, 1], l2)])
             for path in (optimum, *paths)
         )
         axes.set(title="Path along J", xlabel="slope", ylabel="J")
@@ -109,15 +87,14 @@ def _draw_paths(axes: Axes, runs: list[_Run], fit: "Solution") -> None:
             axes.plot(*path.T, ".-", color=run.colour, lw=1.3, ms=5, markevery=marked, zorder=layer)
 
 
-def _draw_coefficients(axes: Axes, runs: list[_Run], fits: list["Solution"]) -> None:
+def _draw_coefficients(axes: Axes, runs: list[Run]) -> None:
     sizes = abs(np.array([run.path[-1, 1:] for run in runs])).max(axis=0)
-    names = fits[0].feature_names or [f"x{j}" for j in range(len(sizes))]
+    names = runs[0].feature_names or [f"x{j}" for j in range(len(sizes))]
     shown = np.sort(np.argsort(-sizes)[:_MOST_COEFFICIENTS])
     axes.axvline(0, color=_GREY, lw=0.8)
-    for number, (run, fit) in enumerate(zip(runs, fits, strict=True)):
-        beta, reach = run.path[-1, 1:], np.full(len(sizes), np.nan)
-        if fit._statistics is not None:
-            reach = fit.summary().conf_int().reshape(len(fit.theta), -1, 2)[-len(beta) :, 0, 1] - beta
+    for number, run in enumerate(runs):
+        beta = run.path[-1, 1:]
+        reach = np.full(len(beta), np.nan) if run.intervals is None else run.intervals[:, 1] - beta
         places = np.arange(len(shown)) + 0.6 * ((number + 0.5) / len(runs) - 0.5)
         axes.errorbar(beta[shown], places, xerr=abs(reach[shown]), fmt="o", ms=4, color=run.colour)
         if not np.isnan(reach).all():
@@ -127,7 +104,7 @@ def _draw_coefficients(axes: Axes, runs: list[_Run], fits: list["Solution"]) -> 
     axes.set_title("Coefficients" if len(shown) == len(sizes) else f"The {len(shown)} largest coefficients")
 
 
-def _draw_losses(axes: Axes, runs: list[_Run]) -> None:
+def _draw_losses(axes: Axes, runs: list[Run]) -> None:
     lines = [
         axes.axhline(run.loss[0], color=run.colour, ls="--", lw=1.2)
         if len(run.loss) == 1

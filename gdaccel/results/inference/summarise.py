@@ -1,7 +1,7 @@
 """Decides what a fit's summary can say, and reads the rows only if it must."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +10,16 @@ from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice
 from gdaccel.core.sums import FLOAT32_ROUNDING
 from gdaccel.inputs.opening import open_labelled, open_source
-from gdaccel.results.identification import identified, whitened
-from gdaccel.results.sandwich import LEVERAGE_POWERS, measure_sandwich
-from gdaccel.results.statistics import Statistics
-from gdaccel.results.summary import Summary
+from gdaccel.results.inference.estimate import Estimate
+from gdaccel.results.inference.identification import identified, whitened
+from gdaccel.results.inference.sandwich import LEVERAGE_POWERS, measure_sandwich
+from gdaccel.results.inference.statistics import Statistics
+from gdaccel.results.inference.summary import Summary
 from gdaccel.solvers.descent.stochastic import SGD
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.moments.measure import measure_variances
-from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 from gdaccel.sources.labelled import Labelled
-
-if TYPE_CHECKING:
-    from gdaccel.results.solution import Solution
 
 COVARIANCES = ("classical", *LEVERAGE_POWERS, "cluster")
 
@@ -55,7 +52,7 @@ _ROUGH = (
 
 
 def summarise(
-    fit: "Solution", X: Any, y: Any, cov: str, groups: Any, sample_weight: Any, backend: str | Backend
+    fit: Estimate, X: Any, y: Any, cov: str, groups: Any, sample_weight: Any, backend: str | Backend
 ) -> Summary:
     require_choice("cov", cov, COVARIANCES)
     if (cov == "cluster") != (groups is not None):
@@ -64,18 +61,18 @@ def summarise(
         raise TypeError("X is required with y or sample_weight")
     source = clustered = None
     if X is not None:
-        data = *fit._matched(X, y), sample_weight, backend
+        data = X, y, sample_weight, backend
         clustered = None if groups is None else open_labelled(*data, groups, "groups")
         source = _checked(fit, open_source(*data) if clustered is None else clustered.source)
     with np.errstate(all="ignore"):
-        if np.any(fit.l2) or fit.converged is False:
-            return _describe(fit, source, cov, _PENALISED if np.any(fit.l2) else _UNCONVERGED)
+        if fit.is_penalised or fit.converged is False:
+            return _describe(fit, source, cov, _PENALISED if fit.is_penalised else _UNCONVERGED)
         return _infer(fit, source, cov, clustered)
 
 
-def _checked(fit: "Solution", source: Source) -> Source:
-    schema, statistics = source.schema, fit._statistics
-    fit._predictor.require_columns(source)
+def _checked(fit: Estimate, source: Source) -> Source:
+    schema, statistics = source.schema, fit.statistics
+    fit.predictor.require_columns(source)
     if statistics is None:
         return source
     if statistics.weighted != schema.weighted:
@@ -89,23 +86,22 @@ def _checked(fit: "Solution", source: Source) -> Source:
     return source
 
 
-def _describe(fit: "Solution", source: Source | None, cov: str, reason: str) -> Summary:
+def _describe(fit: Estimate, source: Source | None, cov: str, reason: str) -> Summary:
     """The estimates and how well they fit, with no errors."""
-    shapes, statistics, theta = fit._shapes, fit._statistics, fit._full_theta
+    shapes, statistics, theta = fit.shapes, fit.statistics, fit.theta
     n, unknown = len(theta) - 1, np.full(theta.shape[1], np.nan)
     rows, variance = (None, unknown) if statistics is None else (statistics.rows, statistics.target_variance)
-    unexplained = np.maximum(2 * (fit.loss - Penalty(np.atleast_1d(fit.l2)).value(theta[1:])), 0)
+    unexplained = np.maximum(2 * (fit.loss - fit.penalty), 0)
     if statistics is None and source is not None:
         spread = measure_variances(source, fit.fit_intercept)
         rows, variance = spread.rows, spread.variance[n:]
-        measured = fit._predictor.mean_square(source, spread.mean[:n])
+        measured = fit.predictor.mean_square(source, spread.mean[:n])
         _require_same_data(fit, spread.noise[:n], variance, measured + (2 * fit.loss - unexplained))
-    names = fit.feature_names or tuple(f"x{j}" for j in range(n))
     return Summary(
-        names=("intercept", *names) if fit.fit_intercept else names,
-        theta=fit.theta,
-        optimum=fit.theta,
-        std_error=np.full(fit.theta.shape, np.nan),
+        names=("intercept", *fit.names) if fit.fit_intercept else fit.names,
+        theta=shapes.to_user(theta),
+        optimum=shapes.to_user(theta),
+        std_error=shapes.to_user(np.full(theta.shape, np.nan)),
         identified=None,
         cov=cov,
         rows=rows,
@@ -120,8 +116,8 @@ def _describe(fit: "Solution", source: Source | None, cov: str, reason: str) -> 
     )
 
 
-def _infer(fit: "Solution", source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
-    statistics = fit._statistics
+def _infer(fit: Estimate, source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
+    statistics = fit.statistics
     if source is None and (statistics is None or cov != "classical"):
         subject = "the standard errors of a descent fit" if cov == "classical" else f"{cov} standard errors"
         raise ValueError(f"{subject} need the data: pass the X and y that the model was fitted to")
@@ -131,29 +127,28 @@ def _infer(fit: "Solution", source: Source | None, cov: str, clustered: Labelled
     problem = Problem.unpenalised(source, fit.fit_intercept, allows_rough=False)
     exact, remeasured = exact_fit(problem), Statistics.of(problem, problem.factorisation)
     descended, variance = statistics is None, remeasured.target_variance
-    measured = fit._predictor.mean_square(source, remeasured.mean) if descended else 2 * exact.loss
+    measured = fit.predictor.mean_square(source, remeasured.mean) if descended else 2 * exact.loss
     _require_same_data(fit, remeasured.noise, variance, measured)
-    fit = replace(fit, _statistics=remeasured)
+    fit = fit._replace(statistics=remeasured)
     if not descended:
         return _with_errors(fit, source, cov, clustered)
     if fit.converged is None and np.any(
         fit.loss - exact.loss > SGD.excess_allowed * exact.loss + 1e-20 * variance
     ):
         return _describe(fit, None, cov, _UNCONVERGED)
-    shapes = fit._shapes
-    optimum = replace(fit, theta=shapes.to_user(exact.theta), loss=shapes.per_target(exact.loss))
+    optimum = fit._replace(predictor=fit.predictor._replace(theta=exact.theta), loss=exact.loss)
     summary = _with_errors(optimum, source, cov, clustered)
-    return replace(summary, theta=fit.theta, notes=(*summary.notes, _DESCENT))
+    return replace(summary, theta=fit.shapes.to_user(fit.theta), notes=(*summary.notes, _DESCENT))
 
 
-def _with_errors(fit: "Solution", source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
+def _with_errors(fit: Estimate, source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
     """For a fit at the optimum, with its statistics."""
-    statistics, theta, shapes = fit._statistics, fit._full_theta, fit._shapes
+    statistics, theta, shapes = fit.statistics, fit.theta, fit.shapes
     assert statistics is not None
     plain, basis = _describe(fit, None, cov, _NO_FREEDOM), statistics.inverse_root
     if basis is None or (freedom := statistics.rows - basis.shape[1] - fit.fit_intercept) < 1:
         return plain
-    unexplained = np.atleast_1d(2 * fit.loss)
+    unexplained = 2 * fit.loss
     explained, notes, clusters = np.maximum(statistics.target_variance - unexplained, 0), [], None
     if statistics.rounding >= FLOAT32_ROUNDING:
         # The difference above would be mostly rounding when little is explained.
@@ -166,7 +161,7 @@ def _with_errors(fit: "Solution", source: Source | None, cov: str, clustered: La
     else:
         assert source is not None
         sandwich = measure_sandwich(
-            source, statistics, fit._predictor.theta_at(statistics.mean), fit.fit_intercept, cov, clustered
+            source, statistics, fit.predictor.theta_at(statistics.mean), fit.fit_intercept, cov, clustered
         )
         measured = sandwich.mean_square if sandwich.rows == statistics.rows else np.inf
         _require_same_data(fit, statistics.noise, statistics.target_variance, measured)
@@ -202,9 +197,9 @@ def _classical_variance(statistics: Statistics, basis: Floats) -> Floats:
     return np.append(1 + ((statistics.mean @ basis) ** 2).sum(), (basis**2).sum(axis=1))
 
 
-def _require_same_data(fit: "Solution", noise: Floats, variance: Floats, twice_loss: Any) -> None:
+def _require_same_data(fit: Estimate, noise: Floats, variance: Floats, twice_loss: Any) -> None:
     """The loss on the given rows must be the fit's own, to rounding."""
-    theta = abs(fit._full_theta)
+    theta = abs(fit.theta)
     rounding = 8 * noise @ theta[1:] + 1e-14 * theta[0] + 1e-6 * np.sqrt(variance)
     if np.any(abs(np.sqrt(twice_loss) - np.sqrt(2 * fit.loss)) > rounding + 1e-6 * np.sqrt(2 * fit.loss)):
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 from rich.cells import cell_len
 
 if TYPE_CHECKING:
-    from gdaccel.results.summary import Summary
+    from gdaccel.results.inference.summary import Summary
 
 _NOTE_WIDTH = 100
 _SMALLEST_P = 1e-300

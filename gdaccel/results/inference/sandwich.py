@@ -9,8 +9,8 @@ from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.sums import Scatter
-from gdaccel.results.clusters import cluster_scatter
-from gdaccel.results.statistics import Statistics
+from gdaccel.results.inference.clusters import cluster_scatter
+from gdaccel.results.inference.statistics import Statistics
 from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.problem import moved
 from gdaccel.sources.labelled import Labelled

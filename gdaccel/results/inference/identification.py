@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from gdaccel.core.rows import Floats
-from gdaccel.results.statistics import Statistics
+from gdaccel.results.inference.statistics import Statistics
 from gdaccel.solvers.moments.moments import EPS
 
 # How far above its expected rounding a quantity must be to count as real.

@@ -1,0 +1,1 @@
+"""Standard errors, tests and intervals, from a fit given as plain data."""
