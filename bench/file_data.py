@@ -13,7 +13,7 @@ def planted(features):
     return np.append(4.0, np.linspace(-2, 3, features))
 
 
-def write_table(path, rows, features):
+def write_table(path, rows, features, decimals=None):
     """Columns x0, x1, … and y, as Parquet or CSV by the name's ending."""
     rng, theta = np.random.default_rng(0), planted(features)
     schema = pa.schema((name, pa.float64()) for name in [*(f"x{j}" for j in range(features)), "y"])
@@ -22,7 +22,8 @@ def write_table(path, rows, features):
         for first in range(0, rows, PART_ROWS):
             X = rng.standard_normal((features, min(PART_ROWS, rows - first)))
             y = theta[0] + theta[1:] @ X + NOISE * rng.standard_normal(X.shape[1])
-            writer.write_table(pa.table([*X, y], schema=schema))
+            columns = [*X, y] if decimals is None else [each.round(decimals) for each in (*X, y)]
+            writer.write_table(pa.table(columns, schema=schema))
     return path
 
 

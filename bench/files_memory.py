@@ -30,6 +30,14 @@ def write(path, rows):
     return path
 
 
+def copies(path, count):
+    """Hard links: they take no space, and a scan reads a file that is named twice only once."""
+    links = [path.with_stem(f"{path.stem}-{number}") for number in range(count)]
+    for link in links:
+        link.hardlink_to(path)
+    return links
+
+
 def measure(paths, rows, solver="normal", cap=None):
     """The peak resident size in MB. Copies of one file add no information, so θ is checked as for one."""
     command = [sys.executable, "-m", "gdaccel", "fit", *paths, "--target", "y", "--solver", solver, "--json"]
@@ -58,10 +66,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         small, large = (write(Path(folder, f"{rows}.parquet"), rows) for rows in (SMALL, LARGE))
         ratios = [growth(small, [large], LARGE, solver) for solver in ("normal", "sgd")]
-        measure([large] * COPIES, LARGE, cap=CAP_BYTES)
-        large.unlink()
+        measure(links := copies(large, COPIES), LARGE, cap=CAP_BYTES)
+        for path in [large, *links]:
+            path.unlink()
         text = write(Path(folder, "rows.csv"), SMALL)
-        ratios.append(growth(text, [text] * (LARGE // SMALL), SMALL, "normal"))
+        ratios.append(growth(text, copies(text, LARGE // SMALL), SMALL, "normal"))
     print(f"largest ratio of peaks: {max(ratios):.2f}")
     assert QUICK or max(ratios) < 1.5
 

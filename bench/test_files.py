@@ -16,6 +16,8 @@ FULL = [
     ("parquet", 10_000_000, 8),
     ("parquet", 1_000_000, 100),
     ("csv", 2_000_000, 8),
+    ("csv, 4 decimals", 4_000_000, 8),
+    ("csv, 4 decimals", 400_000, 100),
 ]
 CASES = [("parquet", 200_000, 8), ("csv", 50_000, 8)] if QUICK else FULL
 ROUNDS = 1 if QUICK else 3
@@ -23,9 +25,10 @@ ROUNDS = 1 if QUICK else 3
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "{}-{}x{}".format(*case))
 def table(request, tmp_path_factory):
-    suffix, rows, features = request.param
-    path = write_table(tmp_path_factory.mktemp("files") / f"rows.{suffix}", rows, features)
-    yield path, rows, features
+    form, rows, features = request.param
+    suffix, _, rounded = form.partition(",")
+    path = tmp_path_factory.mktemp("files") / f"rows.{suffix}"
+    yield write_table(path, rows, features, 4 if rounded else None), form, rows, features
     path.unlink()
 
 
@@ -56,10 +59,10 @@ CONTENDERS = {
 
 @pytest.mark.parametrize("contender", CONTENDERS)
 def test_fit_from_a_file(benchmark, table, contender):
-    path, rows, features = table
+    path, form, rows, features = table
     result = benchmark.pedantic(CONTENDERS[contender], (path,), rounds=ROUNDS, warmup_rounds=1)
     shape = {"rows": rows, "features": features, "dtype": "float64", "order": ""}
-    benchmark.extra_info.update(work=f"file, {path.suffix[1:]}", contender=contender, **shape)
+    benchmark.extra_info.update(work=f"file, {form}", contender=contender, **shape)
     if contender.endswith("reading only"):
         assert result == rows
     else:

@@ -5,6 +5,7 @@ import io
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -77,6 +78,7 @@ SAME = {
     "spaces after quotes": re.sub(r"([^,\n]+),", r'"\1" ,', CLEAN),
     "all quoted": re.sub(r"([^,\n]+)", r'"\1"', CLEAN),
     "separate accent": CLEAN.replace("ü", "u\u0308", 1),
+    "a trailing separator in one row": CLEAN.replace("980.0", "980.0,"),
     "capitals": CLEAN.replace("price", "PRICE"),
 }
 
@@ -139,9 +141,25 @@ REFUSED = {
     "empty": ("", "is empty"),
     "header only": ("x,price\n", "no rows"),
     "nothing complete": ("x,price\n1,\n,2\n", "no row with a value in every column"),
-    "no header": ("1,2\n3,4\n", "has no header"),
-    "Latin-1": (CLEAN.encode("latin-1"), "UTF-8"),
+    "no header": ("1,2\n3,4\n", "has no header; pass --no-header"),
+    "no header, with text": ("1,2,a\n3,4,b\n", "no column 'price'.*pass --no-header"),
+    "aligned": ("area  price\n71.5   1250\n88.2   1510\n", "separated by spaces; pass --separator ' '"),
+    "unknown marker": (CLEAN.replace("54.0", "***"), r"line 4, data row 3: .* --missing '\*\*\*'"),
+    "marker or level": (with_column("zone", ["EU", "NA", "AS"]), "'zone' has 'NA' beside.* --missing ''"),
+    "thousands": ("x\tprice\n987\t1.5\n1.234\t2\n", "'x' has '1.234', which is ambiguous.*--decimal"),
+    "late thousands": ("x|price\n" + "987|1\n" * 300 + "1.000|2\n", "'1.000', which is ambiguous"),
+    "late whole number": ("x,price\n" + "2.500,1\n" * 300 + "987,2\n", "'2.500', which is ambiguous"),
+    "brackets": (with_column("loss", ["(1.5)", "(2.5)"]), "numbers with a unit"),
+    "measures": (with_column("load", ["1.5kg", "2.5kg"]), "numbers with a unit"),
+    "value after the last name": (
+        CLEAN.replace("\n", ",\n").replace("980.0,", "980.0,7"),
+        "line 4: .* has 5",
+    ),
+    "two stray quotes": (CLEAN.replace(",Nord", ',"Nord'), "line 2: a quote is not closed"),
+    "line after a long cell": ('x,price,note\n1,2,"a\nb"\n\nz,3,c\n2,4,d\n3,5,e\n', "line 5, data row 2: "),
+    "Latin-1": (CLEAN.encode("latin-1"), "UTF-8.*--encoding"),
     "late Latin-1": (b"x,price,k\n" + b"1,2,a\n3,4,b\n" * 5000 + b"1,2,\xe9\n", "UTF-8"),
+    "UTF-16 with no mark": ("x,price\n1,2\n".encode("utf-16-le"), "--encoding"),
     "UTF-16": (CLEAN.encode("utf-16"), "UTF-8"),
 }
 
@@ -151,6 +169,109 @@ def test_the_cause_is_named(scan, name):
     text, message = REFUSED[name]
     with pytest.raises(ValueError, match=message):
         gd.solve(scan(text))
+
+
+ALIGNED = re.sub("(?m)^|,", "   ", CLEAN.replace("Old Town", '"Old Town"'))
+WITH_OPTIONS = {
+    "Latin-1": (CLEAN.encode("latin-1"), {"encoding": "latin-1"}),
+    "UTF-16": (EUROPEAN.encode("utf-16"), {"encoding": "UTF-16"}),
+    "marker": (CLEAN + "***,1,Nord,1\n1,1, *** ,1\n", {"missing": ["***"]}),
+    "a number as marker": (CLEAN + "-999.0,1,Nord,1\n1,1,Nord,-999\n", {"missing": "-999"}),
+    "aligned": (ALIGNED, {"separator": " "}),
+    "aligned, under notes": ("The price of a house is a + b * area\n\n#" + ALIGNED, {"separator": " "}),
+}
+
+
+@pytest.mark.parametrize("name", WITH_OPTIONS)
+def test_an_option_gives_the_clean_files_result(scan, name):
+    text, options = WITH_OPTIONS[name]
+    np.testing.assert_allclose(gd.solve(scan(text, **options)).theta, THETA, rtol=1e-12)
+
+
+@pytest.mark.parametrize("text", [CLEAN, EUROPEAN, "\ufeff" + CLEAN.replace("\n", ",\n")])
+def test_without_a_header_the_first_row_is_data(scan, text):
+    fit = gd.solve(scan(re.sub("area.*\n", "", text), "column4", header=False))
+    assert fit.feature_names == ("column1", "column2", "column3=Old Town", "column3=Süd")
+    np.testing.assert_allclose(fit.theta, THETA, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("missing", "names"), [([], ("k=EU", "k=NA")), (["NA"], ("k=EU",))])
+def test_stated_markers_settle_whether_na_is_a_level(scan, missing, names):
+    text = "k,price\n" + "AS,1\nEU,2\nNA,5\n" * 2
+    fit = gd.solve(scan(text, missing=missing))
+    assert fit.feature_names == names
+    np.testing.assert_allclose(fit.predict(scan(text, None))[:3], [1, 2, np.nan if missing else 5])
+
+
+@pytest.mark.parametrize("cells", [["1.234", "5.000"], ["987", "1.234", "0.125"], ["1234", "1.234", "7"]])
+def test_three_decimals_stay_decimals(scan, cells):
+    text = "x\tprice\n" + "".join(f"{cell}\t{2 * float(cell):.4f}\n" for cell in cells * 150)
+    assert gd.solve(scan(text)).coef == pytest.approx([2])
+
+
+@pytest.mark.parametrize(
+    ("label", "digits", "line"),
+    [("Total", 0, 202), ("Grand total", 2, 2), ("", 2, 202), ("Yhteensä", 2, 202)],
+)
+def test_a_row_of_totals_is_refused(scan, rng, label, digits, line):
+    values = rng.uniform(1, 50, (200, 2)).round(2)
+    rows = [f"r{i},{x:.{digits}f},{y:.{digits}f}\n" for i, (x, y) in enumerate(values)]
+    assert scan("".join(["id,x,price\n", *rows]), exclude="id").rows == 200
+    rows.insert(line - 2, "{},{:.2f},{:.2f}\n".format(label, *values.sum(axis=0)))
+    with pytest.raises(ValueError, match=f"line {line}, .* totals"):
+        gd.solve(scan("".join(["id,x,price\n", *rows, ",,\n"]), exclude="id"))
+
+
+def test_a_few_rows_that_add_up_by_chance_are_data(scan):
+    assert scan("x,price\n1,2\n2,4\n3,6\n4,8\n10,20\n").rows == 5
+
+
+@pytest.mark.parametrize("cell", ["7", "a"])
+def test_default_features_may_not_cost_most_rows(scan, cell):
+    rows = [
+        f"{i % 9},{cell if i % 10 == 0 else 'NA'},{'' if i % 4 else i},{i % 50 or ''},{i}" for i in range(100)
+    ]
+    text = "\n".join(["x,pool,fence,lot,price", *rows])
+    with pytest.raises(ValueError, match=r"(?s)'pool' is missing in 90 of 100 .*--exclude pool fence \("):
+        gd.solve(scan(text))
+    assert scan(text, exclude=["pool", "fence"]).dropped_by == {"lot": 2}
+    assert scan(text, features=["pool", "fence"]).dropped_by == {"pool": 90, "fence": 75}
+
+
+def test_one_message_has_a_bad_cell_and_the_unusable_columns(scan):
+    with pytest.raises(ValueError, match=r"(?s)--missing - .*'sold' holds dates"):
+        gd.solve(scan(with_column("sold", ["2024-01-05", "2024-01-06"]).replace("54.0", "-")))
+
+
+def test_true_and_false_are_one_and_zero(scan):
+    text = "flag,price\nTrue,TRUE\nTrue,false\nFalse,False\nFalse,False\n"
+    fit = gd.solve(scan(text))
+    assert (fit.feature_names, fit.coef) == (("flag=True",), pytest.approx([0.5]))
+    numeric = gd.solve(gd.scan(pa.table({"flag": [True, False], "y": [3, 1]}), "y"))
+    np.testing.assert_allclose(numeric.predict(scan(text, None)), [3, 3, 1, 1])
+
+
+def test_labels_that_start_with_a_number_are_levels(scan):
+    fit = gd.solve(scan(with_column("style", ["2Story", "1.5Fin", "SLvl", "1.5Unf"]), features="style"))
+    assert fit.feature_names == ("style=1.5Unf", "style=2Story", "style=SLvl")
+
+
+@pytest.mark.parametrize("cell", ["ok", "5"])
+def test_a_constant_column_is_fitted_and_not_identified(scan, tmp_path, cell):
+    gd.solve(scan(with_column("note", [cell]))).save(tmp_path / "m.json")
+    fit = gd.load(tmp_path / "m.json")
+    np.testing.assert_allclose(fit.theta, [*THETA, 0], rtol=1e-10, atol=1e-10)
+    assert fit.summary().identified[1:].tolist() == [True] * 4 + [False]
+
+
+def test_versions_are_not_merged_as_numbers(scan):
+    with pytest.raises(ValueError, match=r"'1\.1' and '1\.10'. If they are one number"):
+        gd.solve(scan(with_column("version", ["1.1", "1.9", "1.10"]), categorical="version"))
+
+
+def test_an_inch_mark_opens_no_quote(scan):
+    data = scan(with_column("note", ['5" disk', '"a5"', 'a "b']), exclude="note")
+    np.testing.assert_allclose(gd.solve(data).theta, THETA, rtol=1e-12)
 
 
 @pytest.mark.parametrize(("decimal", "slope"), [(",", 1000), (".", 1)])

@@ -160,6 +160,44 @@ def test_an_ascii_terminal_still_gets_the_table(run):
     assert b"kind=b" in subprocess.check_output([sys.executable, "-m", "gdaccel", *FIT], env=environment)
 
 
+@pytest.mark.parametrize("targets", [("--target", "price", "--target", "area"), ("--target", "price,area")])
+def test_several_targets_are_fitted_and_predicted(run, targets):
+    common = ("fit", "houses.csv", "--features", "kind", "--cov", "HC1", "--json")
+    Path("houses.csv").write_text(HOUSES.replace("t,,b,2,99\n", ""))
+    report = json.loads(run(*common, *targets, "--output", "m.json").out)
+    for name in ("price", "area"):
+        alone = json.loads(run(*common, "--target", name).out)
+        for key in ("intercept", "coef", "std_error", "r_squared"):
+            assert report[name][key] == pytest.approx(alone[key])
+    first = run("predict", "m.json", "houses.csv").out.splitlines()[1]
+    assert list(map(float, first.split(","))) == pytest.approx([4, 1.5])
+
+
+@pytest.mark.parametrize("option", ["--weights", "--l2", "--output"])
+def test_an_option_that_takes_one_value_is_not_repeated(run, option):
+    assert "more than once" in run(*FIT, option, "1", f"{option}=2", fails=True).err
+
+
+def test_the_reading_options_reach_both_commands(run):
+    Path("data").mkdir()
+    Path("data/t.csv").write_text("1 é 3\n2 é 5\n1 NA 8\n2 NA 10\n*** é 0\n-9 é 0\n", "utf-16")
+    reading = ("--no-header", "--separator", " ", "--encoding", "utf-16", "--missing", "-9", "***", "data")
+    run("fit", "--target", "column3", "--output", "m.json", *reading)
+    _, *rows = csv.reader(run("predict", "m.json", *reading).out.splitlines())
+    np.testing.assert_allclose([float(cell or "nan") for (cell,) in rows], [3, 5, 8, 10, np.nan, np.nan])
+
+
+def test_published_files_fit_with_the_option_that_the_error_names(run, reference_data):
+    course, longley = reference_data / "course" / "ex1data2.txt", reference_data / "nist" / "Longley.dat"
+    for path, target, option, intercept in [
+        (course, "column3", ["--no-header"], 89597.9095),
+        (longley, "y", ["--separator", " "], -3482258.63459582),
+    ]:
+        assert option[0] in run("fit", path, "--target", target, fails=True).err
+        report = json.loads(run("fit", path, "--target", target, "--json", *option).out)
+        assert report["intercept"] == pytest.approx(intercept, rel=1e-8)
+
+
 def test_a_penalised_fit_says_why_it_has_no_errors(run):
     assert "No standard errors: the penalty" in run(*FIT, "--l2", 1).out
     assert json.loads(run(*FIT, "--l2", 1, "--json").out)["std_error"] == {"area": None, "kind=b": None}

@@ -51,7 +51,7 @@ def test_importing_and_small_fits_load_no_heavy_library():
         import sys, gdaccel as gd
         for solver in ("normal", "batch", "minibatch", "sgd"):
             gd.solve([1, 2, 4], [1, 2, 3], solver)
-        print(sorted({"numba", "cupy", "jax", "dask", "sklearn", "matplotlib", "duckdb"} & set(sys.modules)))
+        print(sorted({"numba", "cupy", "jax", "dask", "sklearn", "matplotlib", "pyarrow"} & set(sys.modules)))
     """
     assert run(program) == "[]"
 

@@ -3,10 +3,10 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -20,6 +20,7 @@ UNTHREADED_PRODUCTS = 1 << 18
 _PIECES_PER_THREAD = 4
 _FEWEST_PREPARED_AHEAD, _MOST_PREPARED_AHEAD = 3, 5
 
+P = TypeVar("P")
 T = TypeVar("T")
 
 
@@ -57,16 +58,19 @@ def reduce_rows(work: Callable[[slice], S], rows: int, *, least: int, most: int,
     return job.total[0]
 
 
-def prepared_ahead(prepare: Callable[[slice], T], pieces: Sequence[slice]) -> Iterator[T]:
+def prepared_ahead(prepare: Callable[[P], T], pieces: Iterable[P]) -> Iterator[T]:
     """The results, in order. Other threads prepare the next few, as does this one rather than wait."""
-    if len(pieces) < _FEWEST_PREPARED_AHEAD or (threads := thread_limit()) < 2:
-        yield from map(prepare, pieces)
+    first = list(islice(rest := iter(pieces), _FEWEST_PREPARED_AHEAD))
+    upcoming, queue = chain(iter(first), rest), deque[tuple[P, "Future[T]"]]()
+    if len(first) < _FEWEST_PREPARED_AHEAD or (threads := thread_limit()) < 2:
+        yield from map(prepare, upcoming)
         return
-    upcoming, queue = iter(pieces), deque[tuple[slice, "Future[T]"]]()
     try:
-        for _ in pieces:
+        while True:
             for piece in islice(upcoming, min(threads + 1, _MOST_PREPARED_AHEAD) - len(queue)):
                 queue.append((piece, _pool(threads - 1).submit(prepare, piece)))
+            if not queue:
+                return
             for position in range(len(queue)):
                 piece, future = queue[position]
                 if not queue[0][1].done() and future.cancel():

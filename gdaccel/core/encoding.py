@@ -51,16 +51,11 @@ class Term:
             return self._codes[text[:-2]]
         return self._number_codes.get(value_of(text), self._truth_codes.get(text.lower(), UNSEEN))
 
-    def unseen_error(self, text: str) -> ValueError:
+    def unseen_fault(self, text: str) -> str:
+        """The end of a sentence about this column."""
         levels = self.levels or ()
-        return ValueError(
-            f"column {self.column!r} has {quote(tidy(text))}, a level that the model has not seen. "
-            + (
-                f"The levels are {listing(levels)}."
-                if self._number_codes
-                else suggest(text, levels, "levels")
-            )
-        )
+        hint = f"The levels are {listing(levels)}." if self._number_codes else suggest(text, levels, "levels")
+        return f"has {quote(tidy(text))}, a level that the model has not seen. {hint}"
 
     @cached_property
     def _codes(self) -> dict[str, int]:

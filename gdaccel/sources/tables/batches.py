@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from gdaccel.core.encoding import MISSING, UNSEEN, Term, quote, tidy, value_of
 from gdaccel.core.rows import Array
-from gdaccel.sources.tables.formats.numbers import null_unless, unquoted
+from gdaccel.sources.tables.formats.numbers import unquoted
 from gdaccel.sources.tables.formats.table import EMPTY, NUMBERS, TEXT, UNTYPED, Cells, Table
-from gdaccel.sources.tables.totals import ColumnTotals
+from gdaccel.sources.tables.totals import Totals
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
 _BLOCK_VALUES = 1 << 20
@@ -51,7 +51,7 @@ class Field(NamedTuple):
 class Batch(NamedTuple):
     columns: list[Array]  # one for each field
     gaps: dict[int, Array]  # for each field with missing values, the rows that lack it; one for a list
-    complete: Array | None  # the rows with no missing value; None if that is all of them
+    complete: Array  # the rows with no missing value; None if that is all of them
 
     def complete_columns(self) -> list[Array]:
         return self.columns if self.complete is None else [column[self.complete] for column in self.columns]
@@ -77,7 +77,7 @@ class _Reader:
             if field.levels is not None:
                 coded.append(at)
                 numbered += [at] * field.levels.numbered
-            elif index is None and (kind := table.kind(at)) not in (NUMBERS, TEXT, EMPTY, UNTYPED):
+            elif index is None and (kind := table.column(at).kind) not in (NUMBERS, TEXT, EMPTY, UNTYPED):
                 raise ValueError(f"{table.label}: column {table.names[at]!r} holds {kind}, not numbers")
             else:
                 numbers.append(at)
@@ -87,61 +87,54 @@ class _Reader:
         self.missing_numbers = [float(text) for text in table.missing if value_of(text) is not None]
 
     def batches(self) -> Iterator[Batch]:
-        table, positions = self.table, [at for at, _ in self.places]
-        fitted = any(field.role == "target" for field in self.fields) and table.rows is None
-        totals, summed = ColumnTotals(), [at for at, field in enumerate(self.fields) if field.levels is None]
-        for cells in table.batches(positions, self.numbers, block_rows(len(positions))):
+        positions = [at for at, _ in self.places]
+        is_fit = any(field.role == "target" for field in self.fields)
+        totals = Totals() if is_fit and self.table.rows is None else None
+        summed = [number for number, field in enumerate(self.fields) if field.levels is None]
+        for cells in self.table.batches(positions, self.numbers, block_rows(len(positions))):
             batch = self._decode(cells)
-            self._refuse_unseen(cells, batch)
-            if fitted:
-                totals.add([batch.columns[at] for at in summed], batch.complete)
+            if totals:
+                totals.add([batch.columns[number] for number in summed], batch.complete)
             self.rows_read += len(cells[0])
             yield batch
-        if fitted and (row := totals.find(*table.end_rows())) is not None:
-            raise ValueError(
-                f"{table.place(row)}: this row holds the totals of the others, and is no observation; "
-                "delete that line"
-            )
+        if totals and (row := totals.find(*self.table.end_rows())) is not None:
+            raise ValueError(f"{self.table.place(row)}: this row holds the totals of the others; delete it")
 
     def _decode(self, cells: Cells) -> Batch:
         columns, gaps, lists = [], {}, {}
-        for number, (field, (at, index), array) in enumerate(
-            zip(self.fields, self.places, cells, strict=True)
-        ):
+        for number, field in enumerate(self.fields):
+            (at, index), gap = self.places[number], None
             if field.levels is not None:
-                column = self._codes(field.levels, at, array)
-                gap = column == MISSING
+                gap = (column := self._codes(field.levels, at, cells[number])) == MISSING
             elif index is None:
-                column, gap = self._numbers(field, at, array)
+                column, gap = self._numbers(field, at, cells[number])
             else:
-                gap = None
                 if at not in lists:
-                    lists[at], gap = self._lists(at, array)
+                    lists[at], gap = self._lists(at, cells[number])
                 column = lists[at][:, index]
             columns.append(column)
             # A missing group does not make its row incomplete.
             if gap is not None and field.role != "groups" and gap.any():
                 gaps[number] = gap
-        return Batch(columns, gaps, ~reduce(np.logical_or, gaps.values()) if gaps else None)
-
-    def _refuse_unseen(self, cells: Cells, batch: Batch) -> None:
-        """A level that occurs only in incomplete rows is no part of the model, and no fault."""
-        for field, (at, _), texts, codes in zip(self.fields, self.places, cells, batch.columns, strict=True):
-            if isinstance(field.levels, Term):
-                unseen = codes == UNSEEN if batch.complete is None else (codes == UNSEEN) & batch.complete
-                if unseen.any():
-                    row = int(unseen.argmax())
-                    label = self.table.labeller(at)(texts[row].as_py())
-                    raise ValueError(f"{self._place(row)}: {field.levels.unseen_error(label)}")
+        complete = ~reduce(np.logical_or, gaps.values()) if gaps else None
+        for field, (at, _), texts, codes in zip(self.fields, self.places, cells, columns, strict=True):
+            # A level that occurs only in incomplete rows is no part of the model, and no fault.
+            if (
+                isinstance(field.levels, Term)
+                and (unseen := (codes == UNSEEN) & (not gaps or complete)).any()
+            ):
+                row = int(unseen.argmax())
+                label = self.table.column(at).label(texts[row].as_py())
+                raise self._error(at, row, field.levels.unseen_fault(label))
+        return Batch(columns, gaps, complete)
 
     def _numbers(self, field: Field, at: int, cells: pa.Array) -> tuple[Array, Array | None]:
         """The values, and which are missing unless none is. Whole numbers stay whole, and so exact."""
         if pa.types.is_string(cells.type):
-            notation = self.notation if self.table.kind(at) == UNTYPED else self.notation._replace(mark=".")
+            is_csv = self.table.column(at).kind == UNTYPED
+            notation = self.notation if is_csv else self.notation._replace(mark=".")
             if pa.types.is_string((cells := notation.convert(cells)).type):
-                values = notation.plain_numbers(cells)
-                read = self._each_distinct(at, null_unless(np.isnan(values), cells), notation.read, np.nan)
-                cells = pa.array(np.where(np.isnan(values), read, values))
+                cells = pa.array(self._each_distinct(at, cells, notation.read, np.nan))
         gap = None
         if cells.null_count and not pa.types.is_floating(cells.type):
             gap = cells.is_null().to_numpy(zero_copy_only=False)
@@ -164,10 +157,8 @@ class _Reader:
         if (odd := lengths != length).any():
             row = int(odd.argmax())
             raise self._error(at, row, f"has a list of {lengths[row]} numbers, where {length} are expected")
-        values = cells.flatten()
-        values = values.cast(pa.float64()) if values.null_count else values
-        matrix = values.to_numpy(zero_copy_only=False).reshape(-1, length)
-        if not present.all():
+        matrix = cells.flatten().to_numpy(zero_copy_only=False).reshape(-1, length)
+        if not present.all() or matrix.dtype == object:
             given, matrix = matrix, np.full((len(cells), length), np.nan)
             matrix[present] = given
         return matrix, self._gaps(at, matrix)
@@ -182,8 +173,8 @@ class _Reader:
         return np.isnan(values).any(axis=1)
 
     def _codes(self, levels: Term | Labels, at: int, cells: pa.Array) -> Array:
-        table, label_of = self.table, self.table.labeller(at)
-        kind, stated = table.kind(at), table.options.missing is not None
+        table, label_of = self.table, self.table.column(at).label
+        kind, stated = table.column(at).kind, table.options.missing is not None
 
         def code(value: Any) -> int:
             text = unquoted(label_of(value))
@@ -210,10 +201,9 @@ class _Reader:
         """Calls `convert` once for each distinct value."""
         encoded = cells.dictionary_encode(null_encoding="encode")
         indices, distinct, results = encoded.indices.to_numpy(), encoded.dictionary, []
-        # Python would spell a float32 with the digits of a float64.
-        for value in (
-            distinct.cast(pa.string()) if pa.types.is_floating(cells.type) else distinct
-        ).to_pylist():
+        if pa.types.is_floating(cells.type):  # Python would spell a float32 with the digits of a float64
+            distinct = distinct.cast(pa.string())
+        for value in distinct.to_pylist():
             try:
                 results.append(absent if value is None else convert(value))
             except ValueError as error:
@@ -221,8 +211,5 @@ class _Reader:
                 raise self._error(at, row, f"has {quote(str(value).strip())}, {error}") from None
         return np.array(results, dtype=type(absent))[indices]
 
-    def _place(self, row: int) -> str:
-        return self.table.place(self.rows_read + row)
-
     def _error(self, at: int, row: int, fault: str) -> CellError:
-        return CellError(f"{self._place(row)}: column {self.table.names[at]!r} {fault}")
+        return CellError(f"{self.table.place(self.rows_read + row)}: column {self.table.names[at]!r} {fault}")

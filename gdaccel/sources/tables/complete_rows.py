@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -20,23 +21,21 @@ class Pass:
     """Counts the rows of one pass, and keeps the complete ones while that is worth it."""
 
     def __init__(self, tables: Sequence[Table], fields: Sequence[Field]) -> None:
-        self.rows = self.dropped = self._bytes = 0
-        self.dropped_by: Counter[str] = Counter()
-        self.cached: list[list[Array]] | None = (
-            None if all(table.rows is not None for table in tables) else []
-        )
         self._tables, self._fields = tables, fields
-        # Of the rows that have their targets and weight: how many there are, and how many lack each feature.
-        self._usable = 0
-        self._lost_to: Counter[str] = Counter()
+        self.rows = self.dropped = self._bytes = 0
+        self._usable = 0  # rows that have their targets and their weight
+        self.dropped_by: Counter[str] = Counter()
+        self.cached: list[list[Array]] | None = [] if any(each.rows is None for each in tables) else None
 
     def add(self, batch: Batch) -> list[Array]:
         columns, size = batch.complete_columns(), len(batch.columns[0])
         self.rows += len(columns[0])
         self.dropped += size - len(columns[0])
-        self._usable += size
-        if batch.gaps:
-            self._count_gaps(batch.gaps, size)
+        for at, gap in batch.gaps.items():
+            table, field = self._tables[0], self._fields[at]
+            self.dropped_by[table.names[table.locate(field.name)[0]]] += int(np.count_nonzero(gap))
+        outcomes = (gap for at, gap in batch.gaps.items() if self._fields[at].role != "feature")
+        self._usable += size - int(np.count_nonzero(reduce(np.logical_or, outcomes, np.False_)))
         if self.cached is not None:
             self._bytes += sum(column.nbytes for column in columns)
             self.cached.append(columns)
@@ -47,12 +46,13 @@ class Pass:
         """If default features lose over half of the rows, a fault for each that must go to keep half."""
         if not selection.by_default or 2 * self.rows >= self._usable:
             return {}
-        faults, lost = {}, self._lost_to.total()
-        for name, count in self._lost_to.most_common():
+        gaps = [(name, count) for name, count in self.dropped_by.most_common() if name in selection.features]
+        faults, lost = {}, sum(count for _, count in gaps)
+        for name, count in gaps:
             if 2 * lost > self._usable:
                 faults[name] = (
-                    f"is missing in {count:,} of {self._usable:,} rows, and the default features leave only "
-                    f"{self.rows:,}; to fit those, list the features with --features"
+                    f"is missing in {count:,} of {self.rows + self.dropped:,} rows, and the default features "
+                    f"leave only {self.rows:,}; to fit those, list the features with --features"
                 )
                 lost -= count
         return faults if self.rows or len(faults) < len(selection.features) else {}
@@ -67,35 +67,22 @@ class Pass:
                 else f"found no rows in {label}"
             )
 
-    def _count_gaps(self, gaps: dict[int, Array], size: int) -> None:
-        outcomes = [gap for at, gap in gaps.items() if self._fields[at].role != "feature"]
-        unusable = reduce(np.logical_or, outcomes, np.zeros(size, bool))
-        self._usable -= int(np.count_nonzero(unusable))
-        for at, gap in gaps.items():
-            name = self._tables[0].names[self._tables[0].locate(self._fields[at].name)[0]]
-            self.dropped_by[name] += int(np.count_nonzero(gap))
-            self._lost_to[name] += int(np.count_nonzero(gap & ~unusable))
 
-
+@dataclass(eq=False)
 class CompleteRows:
     """Batches with a column for each field. The first whole pass counts and checks the rows."""
 
-    def __init__(
-        self,
-        tables: Sequence[Table],
-        fields: Sequence[Field],
-        selection: Selection | None = None,
-        counts: Pass | None = None,
-    ) -> None:
-        self.tables, self.fields, self.counts, self._selection = tables, fields, counts, selection
+    tables: Sequence[Table]
+    fields: Sequence[Field]
+    selection: Selection | None = None
+    counts: Pass | None = None
 
     def __iter__(self) -> Iterator[list[Array]]:
         if self.counts is None:
             counts = Pass(self.tables, self.fields)
             yield from map(counts.add, read_batches(self.tables, self.fields))
-            if self._selection and (faults := counts.costly_features(self._selection)):
-                faults = {name: f"column {name!r} {fault}" for name, fault in faults.items()}
-                raise unusable_error(faults, self._selection.excluded)
+            if self.selection and (faults := counts.costly_features(self.selection)):
+                raise unusable_error(faults, self.selection.excluded)
             counts.require_rows()
             self.counts = counts
         elif self.counts.cached is not None:
@@ -109,6 +96,9 @@ class CompleteRows:
                 yield columns
             if rows != self.counts.rows:
                 raise ValueError(f"{self.tables[0].label} has changed since it was scanned; scan it again")
+
+    def known_size(self) -> int | None:
+        return None if self.counts is None else self.counts.rows
 
     def counted(self) -> Pass:
         if self.counts is None:

@@ -1,14 +1,27 @@
-"""From paths, patterns and folders to a list of local files."""
+"""From paths, patterns and folders to a list of local files, and the partitions that their folders name."""
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote
+
+from gdaccel.core.encoding import value_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _DATA_SUFFIXES = {".parquet", ".parq", ".pq", ".csv", ".tsv"}
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Partition(NamedTuple):
+    """A folder named `key=value`, which holds a column's value for every row beneath it."""
+
+    key: str
+    value: str  # empty if it is missing
+    numeric: bool  # whether the values of all the files are numbers
+    shared: bool  # whether all the files have this value
 
 
 def find_files(patterns: Any) -> list[Path]:
@@ -23,6 +36,19 @@ def find_files(patterns: Any) -> list[Path]:
         for path in _matches(pattern):
             found.setdefault(os.path.realpath(path), Path(path))
     return list(found.values())
+
+
+def find_partitions(paths: Sequence[Path]) -> list[list[Partition]]:
+    """For each file."""
+    folders = ([part.split("=", 1) for part in path.parent.parts if "=" in part[1:]] for path in paths)
+    found = [
+        {unquote(key): unquote(text) * (text != _NULL_PARTITION) for key, text in each} for each in folders
+    ]
+    values = {key: {each.get(key) for each in found} for key in set().union(*found)}
+    numeric = {key: None not in map(value_of, filter(None, texts)) for key, texts in values.items()}
+    return [
+        [Partition(key, each[key], numeric[key], len(values[key]) == 1) for key in each] for each in found
+    ]
 
 
 def is_parquet(path: Path) -> bool:

@@ -36,7 +36,7 @@ def group_codes(rows: CompleteRows, column: str) -> tuple[Integers, list[Any]]:
             rows.counted()  # says why there are no rows
         file.flush()
         all_codes = np.asarray(np.memmap(file, np.int64, "r+"))
-    names = level_names([text for text, code in labels.codes.items() if used[code]], labels.numbered)
+    names = level_names(column, [text for text, code in labels.codes.items() if used[code]], labels.numbered)
     levels = Term.of(column, set(names), labels.numbered).levels or ()
     ranks, final = {level: rank for rank, level in enumerate(levels)}, np.zeros(len(used), np.int64)
     final[used] = [ranks[name] for name in names]

@@ -17,19 +17,19 @@ _DATE = re.compile(
     rf"|\d{{1,2}}[ .-]+{_MONTH}[ .,-]+\d{{2,4}}|{_MONTH}[ .]+\d{{1,2}}\w*,? \d{{4}}",
     re.IGNORECASE,
 )
-_AMOUNT = re.compile(r"[-(]?[$€£¥₹] ?-?\d[\d., ]*\)?|-?\d[\d., ]*\s?[$€£¥₹%]")
+_AMOUNT = re.compile(r"[-(]?[$€£¥₹] ?-?\d[\d., ]*\)?|-?\d[\d., ]*\s?[$€£¥₹%-]|\(\d[\d., ]*\)")
 _WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?([^\d\s.,+-]{1,12}\d?)")
 # What the other levels look like where NA is North America, Namibia or Nauruan.
 _CODES_BESIDE = {"NA": re.compile("[A-Z]{2,5}"), "na": re.compile("[a-z]{2}")}
 
 
-def levels_fault(counts: dict[str, int], declared: bool) -> str | None:
+def levels_fault(counts: dict[str, int], declared: bool, all_rows: bool) -> str | None:
     """`counts` has the rows of each level. A column `declared` categorical may hold any labels."""
     levels, rows = list(counts), sum(counts.values())
     if not declared:
         if fault := not_labels_fault(counts):
             return fault
-        if len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2:
+        if all_rows and (len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2):
             return (
                 f"looks like free text or an identifier: it has {len(levels):,} different values "
                 f"in {rows:,} rows, such as {quote(levels[0])}; to use it, name it in --categorical"

@@ -1,5 +1,6 @@
 """Tells columns of numbers from columns of text, and finds the levels of those that become indicators."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,12 +19,13 @@ from gdaccel.core.encoding import (
 )
 from gdaccel.sources.tables.batches import CellError, Field, Labels, read_batches
 from gdaccel.sources.tables.complete_rows import CompleteRows, Pass
-from gdaccel.sources.tables.formats.numbers import are_plain_numbers, is_number, unquoted
+from gdaccel.sources.tables.formats.numbers import is_number, unquoted
 from gdaccel.sources.tables.formats.table import EMPTY, LISTS, NUMBERS, TEXT, UNTYPED, Table
 from gdaccel.sources.tables.level_checks import levels_fault, marker_fault, not_labels_fault
 from gdaccel.sources.tables.selection import Selection, unusable_error
 
 MOST_LEVELS = 2000
+_DIGITS = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # Once one column is refused, the search for others must not take as long as a large fit.
 _ROWS_AFTER_A_FAULT = 1 << 20
 
@@ -31,15 +33,20 @@ _ROWS_AFTER_A_FAULT = 1 << 20
 class _LevelCounts(Labels):
     """Also counts each text in the complete rows."""
 
-    def __init__(self, declared: bool, numbered: bool) -> None:
-        super().__init__(numbered)
-        self.declared, self.counts, self.missing = declared, np.zeros(MOST_LEVELS, np.int64), 0
+    def __init__(self, tables: Sequence[Table], name: str, declared: bool) -> None:
+        super().__init__(declared and not is_stored_as_text(tables, name))
+        self.name, self.declared, self.counts, self.missing = (
+            name,
+            declared,
+            np.zeros(MOST_LEVELS, np.int64),
+            0,
+        )
 
     def levels(self) -> Counter[str]:
         """The rows of each level."""
         used = {text: int(count) for text, count in zip(self.codes, self.counts, strict=False) if count}
         levels: Counter[str] = Counter()
-        for name, count in zip(level_names(list(used), self.numbered), used.values(), strict=True):
+        for name, count in zip(level_names(self.name, list(used), self.numbered), used.values(), strict=True):
             levels[name] += count
         return levels
 
@@ -59,13 +66,13 @@ def find_encoding(
         if kind in (NUMBERS, LISTS):
             numbers[name] = number_columns(tables, name)
         elif kind != TEXT:
-            fault = "has no values" if kind == EMPTY else f"holds {kind}, not numbers or text"
-            faults[name] = f"column {name!r} {fault}"
+            faults[name] = "has no values" if kind == EMPTY else f"holds {kind}, not numbers or text"
     counts, bad_cell = None, ""
     # A refused column's missing values must not count against the others, so those are judged again.
     while True:
         features = [name for name in selection.features if name not in faults and numbers.get(name) != []]
-        coded = {name: _level_counts(tables, name, selection) for name in features if name not in numbers}
+        texts = [name for name in features if name not in numbers]
+        coded = {name: _LevelCounts(tables, name, name in selection.categorical) for name in texts}
         if not (coded or (faults and features)):
             break
         fields = [Field(each, coded.get(name)) for name in features for each in numbers.get(name, [name])]
@@ -79,7 +86,7 @@ def find_encoding(
             continue
         if not found:
             break
-        faults |= {name: f"column {name!r} {fault}" for name, fault in found.items()}
+        faults |= found
     if faults or bad_cell:
         refusal = str(unusable_error(faults, selection.excluded)) if faults else ""
         raise ValueError("\n".join(filter(None, [bad_cell, refusal])))
@@ -103,7 +110,7 @@ def find_encoding(
 def number_columns(tables: Sequence[Table], name: str) -> list[str]:
     """A column's name; or, if it holds lists, a name for each element of the first."""
     for table in tables:
-        if table.kind(position := table.position(name)) == LISTS:
+        if table.column(position := table.position(name)).kind == LISTS:
             for (cells,) in table.batches([position], (), 1 << 8):
                 if len(lengths := pc.list_value_length(cells).drop_null()):
                     return [f"{name}[{index}]" for index in range(lengths[0].as_py() or 1)]
@@ -112,22 +119,22 @@ def number_columns(tables: Sequence[Table], name: str) -> list[str]:
 
 def is_stored_as_text(tables: Sequence[Table], name: str) -> bool:
     """Such text may differ on purpose where its numbers are equal, as versions 1.1 and 1.10 do."""
-    return all(table.kind(table.position(name)) == TEXT for table in tables)
+    return all(table.column(table.position(name)).kind == TEXT for table in tables)
 
 
-def level_names(texts: Sequence[str], numbered: bool) -> list[str]:
+def level_names(column: str, texts: Sequence[str], numbered: bool) -> list[str]:
     """The spellings of one number are one level if all the texts are numbers; otherwise 3.0 still is 3."""
-    if not numbered:
-        return list(texts)
-    if None not in map(value_of, texts):
-        return list(map(number_name, texts))
     known = set(texts)
-    return [text[:-2] if is_whole_float(text) and text[:-2] in known else text for text in texts]
-
-
-def _level_counts(tables: Sequence[Table], name: str, selection: Selection) -> _LevelCounts:
-    declared = name in selection.categorical
-    return _LevelCounts(declared, declared and not is_stored_as_text(tables, name))
+    if not numbered or None in map(value_of, texts):
+        return [
+            text[:-2] if numbered and is_whole_float(text) and text[:-2] in known else text for text in texts
+        ]
+    if versions := [text for text in texts if text.endswith(".10") and text[:-1] in known]:
+        raise ValueError(
+            f"column {column!r} has {versions[0][:-1]!r} and {versions[0]!r}. If they are one number, "
+            "spell it one way; if they are versions, put a letter before each, or scan a frame of text"
+        )
+    return list(map(number_name, texts))
 
 
 def _survey(
@@ -136,7 +143,7 @@ def _survey(
     """One pass, and the faults that it is sure of."""
     counts, partial = Pass(tables, fields), False
     places = {at: field.levels for at, field in enumerate(fields) if isinstance(field.levels, _LevelCounts)}
-    coded = {fields[at].name: each for at, each in places.items()}
+    coded = {each.name: each for each in places.values()}
     for batch in read_batches(tables, fields):
         if full := {name: each.overflow() for name, each in coded.items() if len(each.codes) > MOST_LEVELS}:
             return counts, full
@@ -155,11 +162,7 @@ def _survey(
     if found := found or ({} if partial else counts.costly_features(selection)):
         return counts, found
     for name, each in coded.items() if counts.rows else ():
-        if not partial:
-            fault = levels_fault(each.levels(), each.declared)
-        else:
-            fault = None if each.declared else not_labels_fault(each.levels())
-        if fault:
+        if fault := levels_fault(each.levels(), each.declared, all_rows=not partial):
             found[name] = fault
     most = max((coded[name].missing for name in found), default=0)
     return counts, {name: fault for name, fault in found.items() if coded[name].missing == most}
@@ -169,16 +172,14 @@ def _kind(tables: Sequence[Table], name: str) -> str:
     """Text is judged by its first values. A later one of the other kind is an error when it is read."""
     kind = EMPTY
     for table in tables:
-        stored = table.kind(position := table.position(name))
+        stored = table.column(position := table.position(name)).kind
         if stored == UNTYPED:
-            if are_plain_numbers(cells := table.first_cells(position)):
+            cells = table.first_cells(position)
+            if cells and all(map(_DIGITS.fullmatch, cells)):  # much quicker than `is_number`
                 return NUMBERS
-            counts = {
-                cell: count for cell, count in Counter(cells).items() if unquoted(cell) not in table.missing
-            }
-            if counts := counts or dict.fromkeys(_first_values(table, name), 1):
-                numbers = sum(count for cell, count in counts.items() if is_number(cell))
-                return TEXT if 2 * numbers < sum(counts.values()) else NUMBERS
+            values = [cell for cell in cells if unquoted(cell) not in table.missing]
+            if values := values or _first_values(table, name):
+                return TEXT if 2 * sum(map(is_number, values)) < len(values) else NUMBERS
         elif stored == NUMBERS:
             kind = NUMBERS
         elif stored != EMPTY:

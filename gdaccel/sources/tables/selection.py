@@ -11,7 +11,7 @@ from gdaccel.sources.tables.formats.table import Table
 class Selection(NamedTuple):
     features: tuple[str, ...]  # as the first file spells them
     categorical: frozenset[str]
-    faults: dict[str, str]  # a sentence for each column that would be a feature, but cannot
+    faults: dict[str, str]  # the end of a sentence about each column that would be a feature, but cannot
     excluded: Sequence[str]
     by_default: bool  # whether the features are all the other columns, and not a list
 
@@ -47,7 +47,7 @@ def select_features(
     if unused := declared.difference(chosen, faults):
         raise ValueError(f"column {min(unused)!r} is named as categorical, but is not among the features")
     for table in tables:
-        declared.update(name for name in chosen if table.is_category(table.position(name)))
+        declared.update(name for name in chosen if table.column(table.position(name)).is_category)
     return Selection(tuple(chosen), frozenset(declared), faults, exclude, features is None)
 
 
@@ -55,10 +55,10 @@ def unusable_error(faults: Mapping[str, str], excluded: Sequence[str]) -> ValueE
     """Ends with all that the user must exclude, counting the columns that are excluded already."""
     names = [*excluded, *faults]
     advice = f"out with --exclude {shlex.join(names)} (in Python, exclude={names!r})."
+    lines = "\n  ".join(f"column {name!r} {fault}" for name, fault in faults.items())
     if len(faults) == 1:
-        return ValueError(f"{next(iter(faults.values()))}. Leave it {advice}")
-    lines = "".join(f"  {fault}\n" for fault in faults.values())
-    return ValueError(f"{len(faults)} columns cannot be features:\n{lines}Leave them {advice}")
+        return ValueError(f"{lines}. Leave it {advice}")
+    return ValueError(f"{len(faults)} columns cannot be features:\n  {lines}\nLeave them {advice}")
 
 
 def _all_but(tables: Sequence[Table], names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -68,7 +68,7 @@ def _all_but(tables: Sequence[Table], names: Sequence[str]) -> tuple[list[str], 
         chosen = {position: name for position, name in enumerate(table.names) if position not in skipped}
         for position, name in chosen.items():
             if position in table.unnamed:
-                faults[name] = f"{table.label}: column {position + 1} has no name, and may be a row number"
+                faults[name] = f"may be a row number: in {table.label}, column {position + 1} has no name"
             elif table is not first and first.lookup(name) is None:
-                faults[name] = f"{table.label} has a column {name!r} that {first.label} lacks"
+                faults[name] = f"is extra: {table.label} has a column {name!r} that {first.label} lacks"
     return [name for name in chosen.values() if name not in faults], faults

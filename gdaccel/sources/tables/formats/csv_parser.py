@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow import csv
 
 from gdaccel.core.encoding import quote
 from gdaccel.core.rows import Array
@@ -17,13 +17,10 @@ from gdaccel.sources.tables.formats.csv_text import RowError, split_rows
 _BLANK = ' \t\u00a0"'
 
 
-class Parsed(NamedTuple):
-    columns: list[pa.Array]
-    kept: Array  # the indexes of the rows that are not blank
-
-
-def parse(header: Header, positions: Sequence[int], start: int, chunk: memoryview) -> Parsed:
-    """`start` is the chunk's offset in the file. In a file of one column, a blank row is a missing value."""
+def parse(
+    header: Header, positions: Sequence[int], start: int, chunk: memoryview
+) -> tuple[list[pa.Array], Array]:
+    """The cells of the rows that are not blank, and those rows' indexes. `start` is the chunk's offset."""
     named, separator = len(header.names), header.separator
 
     def refuse(index: int, cells: int) -> RowError:
@@ -49,10 +46,11 @@ def parse(header: Header, positions: Sequence[int], start: int, chunk: memoryvie
     if len(extra := columns[len(positions) :]) and not (blank := _blank_rows(extra)).all():
         raise refuse(int(blank.argmin()), header.width)
     columns, kept = columns[: len(positions)], np.arange(len(columns[0]))
+    # In a file of one column, a blank row is a missing value.
     if named > 1 and _blank_rows(columns).any():
         kept = np.flatnonzero(~_blank_rows(_read(text, header, range(named))[0]))
         columns = [column.take(kept) for column in columns]
-    return Parsed(columns, kept)
+    return columns, kept
 
 
 def _read(text: Any, header: Header, positions: Sequence[int]) -> tuple[list[pa.Array], list[Any]]:
@@ -63,14 +61,12 @@ def _read(text: Any, header: Header, positions: Sequence[int]) -> tuple[list[pa.
         odd.append(row)
         return "skip"
 
-    names, wanted = list(map(str, range(header.width))), list(map(str, positions))
-    table = pyarrow.csv.read_csv(
+    names, types = list(map(str, range(header.width))), dict.fromkeys(map(str, positions), pa.string())
+    table = csv.read_csv(
         pa.py_buffer(text),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=skip
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+        csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=skip),
+        csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False),
     )
     return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns], odd
 

@@ -71,7 +71,10 @@ class Text(NamedTuple):
     def _opened(self) -> Iterator[Any]:
         with self.path.open("rb") as file:
             try:
-                yield pa.transcoding_input_stream(self._unpacked(file), self.encoding, "utf-8")
+                stream = self._unpacked(file)
+                if self.encoding != "utf-8":
+                    stream = pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
+                yield stream
             except UnicodeError:
                 raise self.encoding_error() from None
             except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
@@ -96,7 +99,7 @@ def split_rows(chunk: memoryview, separator: str) -> list[bytes]:
     rows, row = [], b""
     for line in bytes(chunk).splitlines(keepends=True):
         row += line
-        if _end_of_quotes(row, separator, len(row)) == len(row):
+        if (row == line or b'"' in line) and _end_of_quotes(row, separator, len(row)) == len(row):
             rows.append(row)
             row = b""
     return rows

@@ -8,8 +8,8 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 
 from gdaccel.sources.frames import wrap
-from gdaccel.sources.tables.formats.table import EMPTY, Cells, ReadOptions
-from gdaccel.sources.tables.formats.typed import TypedTable
+from gdaccel.sources.tables.formats.arrow_types import describe, simplified
+from gdaccel.sources.tables.formats.table import EMPTY, Cells, Column, ReadOptions, Table
 
 
 def open_frame(data: Any, label: str, options: ReadOptions) -> "FrameTable | None":
@@ -18,7 +18,7 @@ def open_frame(data: Any, label: str, options: ReadOptions) -> "FrameTable | Non
     return FrameTable(frame, label, options) if isinstance(frame, nw.DataFrame) else None
 
 
-class FrameTable(TypedTable):
+class FrameTable(Table):
     """Only the columns that are used become Arrow arrays, and most of those share the frame's memory."""
 
     def __init__(self, frame: "nw.DataFrame[Any]", label: str, options: ReadOptions) -> None:
@@ -27,20 +27,16 @@ class FrameTable(TypedTable):
         self.frame, self.rows, self._series = frame, len(frame), list(frame.iter_columns())
         self._columns: dict[int, pa.Array | pa.ChunkedArray] = {}
 
-    def is_category(self, position: int) -> bool:
-        return pa.types.is_dictionary(self._column(position).type)
+    def _stored_column(self, position: int) -> Column:
+        cells = self._cells(position)
+        column = describe(pa.field("", cells.type), pa.types.is_dictionary(cells.type))
+        return column._replace(kind=EMPTY) if cells.null_count == self.rows else column
 
-    def _stored_kind(self, position: int) -> str:
-        return EMPTY if self._column(position).null_count == self.rows else super()._stored_kind(position)
+    def _stored_batches(self, positions: Sequence[int], numbers: set[int], rows: int) -> Iterator[Cells]:
+        columns = pa.table(list(map(self._cells, positions)), list(map(str, positions)))
+        return (list(map(simplified, batch.columns)) for batch in columns.to_batches(rows) if len(batch))
 
-    def _field(self, position: int) -> pa.Field:
-        return pa.field("", self._column(position).type)
-
-    def _record_batches(self, positions: Sequence[int], rows: int) -> Iterator[Cells]:
-        columns = pa.table([self._column(position) for position in positions], list(map(str, positions)))
-        return (batch.columns for batch in columns.to_batches(rows) if len(batch))
-
-    def _column(self, position: int) -> "pa.Array | pa.ChunkedArray":
+    def _cells(self, position: int) -> "pa.Array | pa.ChunkedArray":
         if position not in self._columns:
             self._columns[position] = _to_arrow(self._series[position])
         return self._columns[position]

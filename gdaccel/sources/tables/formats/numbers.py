@@ -4,16 +4,13 @@ import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from gdaccel.core.rows import Floats
 
 # Matched exactly, so that sodium (Na) stays a level.
 MISSING_MARKERS = frozenset(
@@ -38,9 +35,8 @@ _PLAIN = {
 # As C prints them.
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _NAN = re.compile(r"[-+]?nan(\(\w*\))?", re.IGNORECASE)
-_ENOUGH_VOTES = 25
+_ENOUGH_VOTES, _FIRST_CELLS = 25, 256
 _TRUTH_VALUES = {"false": 0.0, "true": 1.0}
-_PLAIN_PATTERN = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
 class Notation(NamedTuple):
@@ -52,20 +48,29 @@ class Notation(NamedTuple):
 
     def convert(self, texts: pa.Array) -> pa.Array:
         """Numbers and nulls, at Arrow's speed; or the texts as they are, if `read` must judge one."""
-        plain = self._with_points(texts)
-        if plain.null_count == texts.null_count:
-            with suppress(pa.ArrowInvalid):
-                return _cast(plain)
-            with suppress(pa.ArrowInvalid):
-                plain = pc.ascii_trim_whitespace(plain)
-                return _cast(null_unless(pc.invert(pc.is_in(plain, pa.array(self.missing))), plain))
+        with suppress(pa.ArrowInvalid):
+            return self._cast(texts)
+        plain = pc.ascii_trim_whitespace(texts)
+        plain = pc.if_else(pc.is_in(plain, pa.array(self.missing)), None, plain)
+        with suppress(pa.ArrowInvalid):
+            return self._cast(plain)
+        with suppress(pa.ArrowInvalid):
+            mark = self.mark or "."
+            fraction = rf"([{mark}]\d*)" + "?" * self.stated
+            grouped = pc.match_substring_regex(plain, rf"^-?[1-9]\d?\d?([{_OTHER[mark]}]\d{{3}})+{fraction}$")
+            return self._cast(pc.if_else(grouped, pc.replace_substring(plain, _OTHER[mark], ""), plain))
         return texts
 
-    def plain_numbers(self, texts: pa.Array) -> Floats:
-        """NaN for each text that `read` must judge."""
-        texts = self._with_points(texts)
-        texts = null_unless(pc.match_substring_regex(texts, _PLAIN_PATTERN), texts)
-        return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    def _cast(self, texts: pa.Array) -> pa.Array:
+        if self.mark != "." and has_point(texts):
+            raise pa.ArrowInvalid
+        texts = pc.replace_substring(texts, ",", ".") if self.mark == "," else texts
+        # Arrow is slow to fail, since it goes on to the last cell; so the first few are tried alone.
+        first = texts[:_FIRST_CELLS].cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if (abs(first) >= LARGEST_EXACT).any():
+            with suppress(pa.ArrowInvalid):
+                return texts.cast(pa.int64())
+        return texts.cast(pa.float64())
 
     def read(self, text: str) -> float:
         """NaN for a missing value. A ValueError ends a sentence that begins with the value."""
@@ -82,12 +87,6 @@ class Notation(NamedTuple):
             f"which is not a number. Correct that cell or leave the column out with --exclude; "
             f"{offer_missing(text, self.missing)}."
         )
-
-    def _with_points(self, texts: pa.Array) -> pa.Array:
-        """Where the point is not the decimal mark, a text that has one becomes null."""
-        if self.mark != "." and count_points(texts):
-            texts = null_unless(pc.invert(pc.match_substring(texts, ".")), texts)
-        return pc.replace_substring(texts, ",", ".") if self.mark == "," else texts
 
     def plainly(self, text: str) -> str | None:
         """A number with a decimal point and no marks between its thousands; None for any other text."""
@@ -107,14 +106,6 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in (*_NUMBER.values(), _INFINITY))
 
 
-def are_plain_numbers(texts: Sequence[str]) -> bool:
-    """Much quicker than `is_number`, which also accepts more."""
-    try:
-        return math.isfinite(sum(map(float, texts))) and bool(texts) and "_" not in "".join(texts)
-    except ValueError:
-        return False
-
-
 def evident_mark(texts: Iterable[str]) -> str | None:
     """The commoner mark among the first numbers that can be read only one way."""
     marks = (_marks(unquoted(text)) for text in texts if "." in text or "," in text)
@@ -125,33 +116,18 @@ def evident_mark(texts: Iterable[str]) -> str | None:
 def unquoted(text: str) -> str:
     """Arrow keeps the quotes of a value that follows a space."""
     bare = text.strip()
-    return (
-        bare[1:-1].strip() if text.startswith(" ") and len(bare) > 1 and bare[0] == bare[-1] == '"' else bare
-    )
+    return bare[1:-1].strip() if text[:1] == " " and len(bare) > 1 and bare[0] == bare[-1] == '"' else bare
 
 
-def null_unless(keep: Any, texts: pa.Array) -> pa.Array:
-    # In PyArrow 17, `if_else` garbles a slice of texts.
-    return texts.filter(pc.if_else(keep, True, None), null_selection_behavior="emit_null")
-
-
-def count_points(texts: pa.Array) -> int:
+def has_point(texts: pa.Array) -> bool:
     """In all of the array's buffer, of which a slice uses only part."""
-    return int(np.count_nonzero(np.frombuffer(texts.buffers()[2] or b"", np.uint8) == ord(".")))
+    return b"." in bytes(texts.buffers()[2] or b"")
 
 
 def offer_missing(text: str, missing: frozenset[str]) -> str:
     markers = [*([] if missing is MISSING_MARKERS else sorted(missing - {""})), text[:60]]
     options = " ".join(f"--missing {shlex.quote(marker)}" for marker in markers)
     return f"if it marks a missing value, pass {options} (in Python, missing={markers!r})"
-
-
-def _cast(texts: pa.Array) -> pa.Array:
-    numbers = texts.cast(pa.float64())
-    if abs(next(iter(numbers.drop_null()[:1].to_pylist()), 0)) >= LARGEST_EXACT:
-        with suppress(pa.ArrowInvalid):
-            return texts.cast(pa.int64())
-    return numbers
 
 
 def _marks(text: str) -> list[str]:

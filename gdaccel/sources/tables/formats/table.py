@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import pyarrow as pa
 
 from gdaccel.core.encoding import suggest, tidy
+from gdaccel.sources.tables.files import Partition
 from gdaccel.sources.tables.formats.numbers import MISSING_MARKERS, Notation
-from gdaccel.sources.tables.formats.partitions import Partition
 
 Cells: TypeAlias = Sequence[pa.Array]
 
@@ -20,6 +20,7 @@ NUMBERS, TEXT, LISTS, EMPTY, UNTYPED = "numbers", "text", "lists of numbers", "n
 
 # What pandas calls a column whose header is blank.
 _MADE_UP_NAME = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
+_SAVED_INDEX = re.compile(r"__index_level_\d+__")
 _ELEMENT = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 
 
@@ -33,6 +34,13 @@ class ReadOptions(NamedTuple):
     missing: frozenset[str] | None = None
 
 
+class Column(NamedTuple):
+    kind: str
+    is_category: bool = False
+    is_float32: bool = False
+    label: Callable[[Any], str] = str  # of a stored value
+
+
 class Table(ABC):
     """One file or frame, as it was when it was opened. Columns are known by position; partitions are last."""
 
@@ -41,7 +49,7 @@ class Table(ABC):
     def __init__(self, label: str, path: Path | None, options: ReadOptions) -> None:
         self.label, self.options, self._path = label, options, path and path.absolute()
         self.missing = MISSING_MARKERS if options.missing is None else options.missing | {""}
-        self._version = self._current_version()
+        self._version, self._categories = self._current_version(), set[str]()
 
     def _name_columns(self, header: Iterable[str], partitions: Sequence[Partition] = ()) -> None:
         names = list(map(tidy, header))
@@ -53,23 +61,22 @@ class Table(ABC):
         self.names = tuple(name or f"column{position + 1}" for position, name in enumerate(names))
         # These are features only if the user lists them.
         self.ignored = {at for at, each in self._partitions.items() if each.shared}
+        self.ignored |= {at for at, name in enumerate(names) if _SAVED_INDEX.fullmatch(name)}
         self._positions = defaultdict(list)
         for position, name in enumerate(self.names):
             self._positions[name.casefold()].append(position)
 
     @abstractmethod
-    def _stored_kind(self, position: int) -> str: ...
+    def _stored_column(self, position: int) -> Column: ...
 
     @abstractmethod
-    def _stored_batches(
-        self, positions: Sequence[int], numbers: Collection[int], rows: int
-    ) -> Iterator[Cells]:
+    def _stored_batches(self, positions: Sequence[int], numbers: set[int], rows: int) -> Iterator[Cells]:
         """`rows` is a hint of their size."""
 
-    def kind(self, position: int) -> str:
+    def column(self, position: int) -> Column:
         if partition := self._partitions.get(position):
-            return NUMBERS if partition.numeric else TEXT
-        return self._stored_kind(position)
+            return Column(NUMBERS if partition.numeric else TEXT, partition.key in self._categories)
+        return self._stored_column(position)
 
     def batches(self, positions: Sequence[int], numbers: Collection[int], rows: int) -> Iterator[Cells]:
         """These columns, for every row that is not blank. Text among `numbers` may come converted."""
@@ -89,16 +96,6 @@ class Table(ABC):
     def end_rows(self) -> tuple[str, str]:
         """The text of the first and last rows of an UNTYPED table, after a whole pass."""
         return "", ""
-
-    def is_category(self, position: int) -> bool:
-        return False
-
-    def is_float32(self, position: int) -> bool:
-        return False
-
-    def labeller(self, position: int) -> Callable[[Any], str]:
-        """Gives the label of a stored value."""
-        return str
 
     def notation(self, positions: Sequence[int]) -> Notation:
         """How these columns spell their numbers."""
@@ -130,7 +127,7 @@ class Table(ABC):
         """For a name such as `emb[3]`, the position of the column of lists and the index."""
         if (match := _ELEMENT.fullmatch(name)) and self.lookup(name) is None:
             position = self.lookup(match[1])
-            if position is not None and self.kind(position) in (LISTS, EMPTY):
+            if position is not None and self.column(position).kind in (LISTS, EMPTY):
                 return position, int(match[2])
         return None
 
