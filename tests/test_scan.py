@@ -172,6 +172,22 @@ def test_parquet_types(tmp_path, rng):
     assert data.rows_dropped == 1
 
 
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+@pytest.mark.parametrize("kept", [True, False])
+def test_integers_past_two_to_the_53_are_not_rounded(request, tmp_path, ending, kept):
+    if not kept:
+        request.getfixturevalue("streamed")
+    i = np.arange(1000)
+    stamps = pd.array([None, *(1_700_000_000_000_000_000 + i[1:]).tolist()], "Int64")
+    table = pd.DataFrame({"k": np.where(i % 2, "b", "a"), "t": stamps, "y": 2 * i + 5 * (i % 2)})
+    data = gd.scan(path := write(table, tmp_path / f"t.{ending}"), "y")
+    fit = gd.solve(data)
+    np.testing.assert_allclose(fit.coef, [5, 2])
+    np.testing.assert_allclose(fit.predict(data), [np.nan, *table.y[1:]], atol=1e-6)
+    np.testing.assert_allclose(gd.solve(data, solver="minibatch").coef, [5, 2], rtol=1e-2)
+    np.testing.assert_allclose(gd.solve(gd.scan(path, "t")).coef, [-2.5, 0.5])
+
+
 def test_float32_storage_rounding_is_not_signal(streamed, tmp_path, rng):
     celsius = rng.uniform(0, 30, 5000)
     columns = {"c": np.float32(celsius), "k": np.float32(celsius + 273.15)}

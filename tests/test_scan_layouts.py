@@ -80,6 +80,8 @@ def test_several_targets(sales, tmp_path):
     fit, kept = gd.load(tmp_path / "m.json"), sales.dropna()
     for column, theta in zip(["y", "z"], fit.theta.T, strict=True):
         assert_allclose(theta, oracles.exact_theta(kept[["x"]], kept[column], w=kept.w))
+    scores = [fit.score(gd.scan(sales, order)) for order in (["y", "z"], ["Z", "y"])]
+    assert scores[0] == scores[1] > 0
     assert fit.predict(gd.scan(sales)).shape == (90, 2)
     assert gd.solve(gd.scan(sales, ["y"], features="x")).theta.shape == (2, 1)
 

@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import track
 
 from gdaccel.backends import every_backend
+from gdaccel.cli.file_options import check_figure_path, save_figure
 from gdaccel.cli.info import describe_machine
 from gdaccel.cli.output import note, print_table
-from gdaccel.cli.paths import check_figure_path, save_figure
 from gdaccel.cli.timing import Failure, Timing, time_shape
 from gdaccel.cli.workloads import JOBS
 from gdaccel.core.memory import require_bytes

@@ -9,9 +9,7 @@ import typer
 import gdaccel as gd
 from gdaccel.api.solve import SOLVERS
 from gdaccel.backends.numpy.backend import NumpyBackend
-from gdaccel.cli.fit_report import json_report
-from gdaccel.cli.output import note
-from gdaccel.cli.paths import (
+from gdaccel.cli.file_options import (
     Decimal,
     Files,
     Missing,
@@ -23,6 +21,8 @@ from gdaccel.cli.paths import (
     read_options,
     save_figure,
 )
+from gdaccel.cli.fit_report import json_report
+from gdaccel.cli.output import note
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice

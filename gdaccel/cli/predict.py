@@ -11,8 +11,7 @@ import numpy as np
 import typer
 
 import gdaccel as gd
-from gdaccel.cli.output import note
-from gdaccel.cli.paths import (
+from gdaccel.cli.file_options import (
     Decimal,
     Files,
     Missing,
@@ -22,6 +21,7 @@ from gdaccel.cli.paths import (
     check_outputs,
     read_options,
 )
+from gdaccel.cli.output import note
 from gdaccel.core.rows import Floats
 from gdaccel.inputs.mapping import map_scan
 from gdaccel.inputs.matching import model_encoding

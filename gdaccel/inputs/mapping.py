@@ -42,7 +42,12 @@ def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
     """A block at a time, for every row of the files; a row with a missing value is NaN."""
     # Reading takes far longer than the function, so loading Numba would never be repaid.
     backend = NumpyBackend(compiled=False)
-    return (function(backend, block) for block in scan.feature_blocks())
+    for X, complete in scan.feature_blocks():
+        values = function(backend, X)
+        if complete is not None:
+            given, values = values, np.full((len(complete), *values.shape[1:]), np.nan)
+            values[complete] = given
+        yield values
 
 
 def _map_memory(function: RowFunction, X: Any) -> Any:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdaccel.core.rows import Integers, Rows, spans
+from gdaccel.backends.integers import LongColumns
+from gdaccel.core.rows import Array, Integers, Rows, spans
 
 # A mixed block is made of this many runs of rows, from all over the file.
 _RUNS_PER_BLOCK = 64
@@ -26,8 +27,7 @@ class Spool:
             if not self._rows:
                 self._block_rows = block.size
                 named = {name: part for name, part in block._asdict().items() if part is not None}
-                fields = [(name, part.dtype, part.shape[1:]) for name, part in named.items()]
-                self._record = np.dtype(fields, align=True)
+                self._record = np.dtype([(name, _row_type(part)) for name, part in named.items()], align=True)
             self._write(block)
             self._rows += block.size
         self._run_rows = max(1, self._block_rows // _RUNS_PER_BLOCK)
@@ -44,7 +44,8 @@ class Spool:
     def _write(self, block: Rows) -> None:
         records = np.zeros(block.size, self._record)
         for name in self._record.names or ():
-            records[name] = getattr(block, name)
+            part = getattr(block, name)
+            records[name] = np.rec.fromarrays(part.columns) if isinstance(part, LongColumns) else part
         try:
             self._file.write(records.view(np.uint8).data)
             self._file.flush()
@@ -61,4 +62,15 @@ class Spool:
             filled += (
                 self._file.readinto(records[filled : filled + length].view(np.uint8).data) // records.itemsize
             )
-        return Rows(*(records[name][:filled] for name in self._record.names or ()))
+        return Rows(*(_matrix(records[name][:filled]) for name in self._record.names or ()))
+
+
+def _row_type(part: Array) -> np.dtype:
+    """Long integers keep their own type, in a field for each column."""
+    if isinstance(part, LongColumns):
+        return np.dtype([("", column.dtype) for column in part.columns], align=True)
+    return np.dtype((part.dtype, part.shape[1:]))
+
+
+def _matrix(values: Array) -> Array:
+    return LongColumns([values[name] for name in values.dtype.names]) if values.dtype.names else values

@@ -4,12 +4,10 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gdaccel.core.encoding import value_of
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 _DATA_SUFFIXES = {".parquet", ".parq", ".pq", ".csv", ".tsv"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

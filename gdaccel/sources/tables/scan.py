@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Floats, Integers
+from gdaccel.core.rows import Array, Integers
 from gdaccel.core.settings import require_choice, require_flag
 
 if TYPE_CHECKING:
@@ -72,11 +72,11 @@ def scan(
         require_choice("separator", separator, tuple(",;\t| :^~"))
     require_flag("header", header)
     try:
-        "".encode(encoding)
+        encoding = codecs.lookup(encoding).name
     except LookupError:
-        raise ValueError(f'encoding must name one, such as "cp1252" or "utf-16", not {encoding!r}') from None
+        raise ValueError(f'unknown encoding {encoding!r}; common ones are "cp1252" and "utf-16"') from None
     markers = None if missing is None else frozenset(map(str.strip, _texts("missing", missing)))
-    options = ReadOptions(decimal, separator, header, codecs.lookup(encoding).name, markers)
+    options = ReadOptions(decimal, separator, header, encoding, markers)
     if not isinstance(weights, str | None):
         raise TypeError(f"weights must name a column, not be {type(weights).__name__}")
     if target is not None and not isinstance(target, str) and not (target := tuple(_texts("target", target))):
@@ -152,8 +152,8 @@ class Scan:
 
         return group_codes(self._complete[1], column)
 
-    def feature_blocks(self) -> Iterator[Floats]:
-        """The features of every row, in order. A row with a missing value is NaN throughout."""
+    def feature_blocks(self) -> Iterator[tuple[Array, Array | None]]:
+        """For each run of rows, the features of the complete ones, and a mask of those unless all are."""
         from gdaccel.sources.tables.blocks import feature_blocks
 
         return feature_blocks(self._tables, self.encoding)
@@ -182,10 +182,8 @@ class Scan:
         from gdaccel.sources.tables.complete_rows import CompleteRows
         from gdaccel.sources.tables.levels import find_encoding, number_columns
 
-        targets = [
-            each for name in _texts("target", self.target) for each in number_columns(self._tables, name)
-        ]
-        outcomes = [Field(name, role="target") for name in targets]
+        targets = (number_columns(self._tables, name) for name in _texts("target", self.target))
+        outcomes = [Field(name, role="target") for names in targets for name in names]
         outcomes += [Field(name, role="weights") for name in _texts("weights", self.weights)]
         if self._encoding is None:
             return find_encoding(self._tables, self._selection, outcomes)

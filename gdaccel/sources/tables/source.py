@@ -1,18 +1,20 @@
 """The complete rows of a scan as a source."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
-from gdaccel.core.encoding import Encoding, feature_names
-from gdaccel.core.protocols import Backend, Schema, Source
+from gdaccel.backends.integers import LongColumns, is_long, reader_of
+from gdaccel.core.encoding import Encoding, Term, feature_names
+from gdaccel.core.protocols import EXACT, Backend, Schema, Source
 from gdaccel.core.rows import Rows
 from gdaccel.sources.memory import MemorySource
 from gdaccel.sources.streamed import StreamedSource
 from gdaccel.sources.tables.batches import block_rows
-from gdaccel.sources.tables.blocks import features_of, regrouped
+from gdaccel.sources.tables.blocks import features_of, long_integers, regrouped
 from gdaccel.sources.tables.complete_rows import CompleteRows
 
 # Rows that fit in this are read once and kept.
@@ -39,26 +41,32 @@ def open_rows(rows: CompleteRows, encoding: Encoding, flat_target: bool, backend
         target_names=targets if len(targets) > 1 else None,
     )
     recorded = sum(table.rows or 0 for table in rows.tables)
-    blocks, first, count = (read := partial(_read_blocks, rows, schema, dtype))(), [], 0
+    blocks, first, count = (read := partial(_read_blocks, rows, schema, dtype))(), list[Rows](), 0
     for block in blocks:
+        if not first and (reader := reader_of(backend, block)) is not backend:
+            columns = block.X.columns if isinstance(block.X, LongColumns) else [block.X]
+            longs = [is_long(column.dtype) for column in columns]
+            schema = replace(schema, precision=np.where(longs, EXACT, schema.precision))
         first.append(block)
         count += block.size
         # Wide data is solved without an n × n matrix, but only if its rows are counted in advance.
-        if 8 * block.width * max(count, recorded) > KEPT_BYTES and count > len(names):
-            return StreamedSource(backend, schema, read, rows.known_size, chain(iter(first), blocks))
+        is_large = 8 * block.width * max(count, recorded) > KEPT_BYTES and count > len(names)
+        if is_large or (reader is not backend and len(first) > 1):  # joining would round long integers
+            return StreamedSource(reader, schema, read, rows.known_size, chain(iter(first), blocks))
     if len(first) == 1:
-        return MemorySource(backend, schema, first[0])
+        return MemorySource(reader, schema, first[0])
     X, Y, w = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*first, strict=True))
     return MemorySource(backend, schema, Rows(X, Y, w))
 
 
 def _read_blocks(rows: CompleteRows, schema: Schema, dtype: type) -> Iterator[Rows]:
     """Blocks ignore where files and batches end, so that sums repeat bit for bit."""
-    encoding = schema.encoding or ()
+    encoding, exact = schema.encoding or (), None
+    targets = tuple(Term(field.name) for field in rows.fields if field.role == "target")
     for pieces in regrouped(rows, block_rows(schema.features + schema.targets)):
-        X = features_of(pieces, encoding, schema.features, dtype)
-        outcomes = zip(*(piece[len(encoding) :] for piece in pieces), strict=True)
-        columns = [np.concatenate(parts, dtype=np.float64) for parts in outcomes]
-        weights = columns.pop() if schema.weighted else None
-        Y = columns[0][:, None] if len(columns) == 1 else np.stack(columns or [np.zeros(len(X))], axis=1)
-        yield Rows(X, Y, weights)
+        outcomes = [piece[len(encoding) :] for piece in pieces]
+        exact = exact or (long_integers(pieces[0]), long_integers(outcomes[0]))
+        X = features_of(pieces, encoding, dtype, exact[0])
+        Y = features_of(outcomes, targets, np.float64, exact[1]) if targets else np.zeros((X.shape[0], 1))
+        w = np.concatenate([piece[-1] for piece in pieces], dtype=np.float64) if schema.weighted else None
+        yield Rows(X, Y, w)

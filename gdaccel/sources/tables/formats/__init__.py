@@ -14,10 +14,11 @@ _WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods")
 def open_tables(files: Any, wanted: Collection[str], options: ReadOptions) -> Sequence[Table]:
     """Reads only their headers. `wanted` names columns that those should have."""
     if not isinstance(files, str | Path | list | tuple):
-        from gdaccel.sources.tables.formats.frame import open_frame
+        from gdaccel.sources.frames import wrap
+        from gdaccel.sources.tables.formats.frame import FrameTable
 
-        if (table := open_frame(files, "the frame", options)) is not None:
-            return [table]
+        if hasattr(frame := wrap(files, "the frame"), "iter_columns"):
+            return [FrameTable(frame, options)]
     paths, tables = find_files(files), list[Table]()
     for path, partitions in zip(paths, find_partitions(paths), strict=True):
         if path.suffix.lower() in _WORKBOOK_SUFFIXES:

@@ -7,24 +7,17 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import pyarrow as pa
 
-from gdaccel.sources.frames import wrap
 from gdaccel.sources.tables.formats.arrow_types import describe, simplified
 from gdaccel.sources.tables.formats.table import EMPTY, Cells, Column, ReadOptions, Table
-
-
-def open_frame(data: Any, label: str, options: ReadOptions) -> "FrameTable | None":
-    """None if `data` is no frame."""
-    frame = wrap(data, label)
-    return FrameTable(frame, label, options) if isinstance(frame, nw.DataFrame) else None
 
 
 class FrameTable(Table):
     """Only the columns that are used become Arrow arrays, and most of those share the frame's memory."""
 
-    def __init__(self, frame: "nw.DataFrame[Any]", label: str, options: ReadOptions) -> None:
-        super().__init__(label, None, options)
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__("the frame", None, options)
         self._name_columns([str(name) for name in frame.columns])
-        self.frame, self.rows, self._series = frame, len(frame), list(frame.iter_columns())
+        self.rows, self._series = len(frame), list(frame.iter_columns())
         self._columns: dict[int, pa.Array | pa.ChunkedArray] = {}
 
     def _stored_column(self, position: int) -> Column:

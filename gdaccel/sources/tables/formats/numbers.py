@@ -12,12 +12,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gdaccel.backends.integers import LARGEST_EXACT
+
 # Matched exactly, so that sodium (Na) stays a level.
 MISSING_MARKERS = frozenset(
     {"", "?", "NA", "na", "N/A", "N/a", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
 )
-# float64 holds every whole number up to this.
-LARGEST_EXACT = 2**53
 CHOOSE_MARK = 'State the decimal mark with --decimal . or --decimal , (in Python, decimal=".").'
 
 _SPACERS = " '’\u00a0\u2009\u202f"
@@ -66,7 +66,7 @@ class Notation(NamedTuple):
             raise pa.ArrowInvalid
         texts = pc.replace_substring(texts, ",", ".") if self.mark == "," else texts
         # Arrow is slow to fail, since it goes on to the last cell; so the first few are tried alone.
-        first = texts[:_FIRST_CELLS].cast(pa.float64()).to_numpy(zero_copy_only=False)
+        first = texts.drop_null()[:_FIRST_CELLS].cast(pa.float64()).to_numpy(zero_copy_only=False)
         if (abs(first) >= LARGEST_EXACT).any():
             with suppress(pa.ArrowInvalid):
                 return texts.cast(pa.int64())

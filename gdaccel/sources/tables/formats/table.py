@@ -143,5 +143,4 @@ class Table(ABC):
         return suggest(name, self.names, "columns")
 
     def _current_version(self) -> tuple[int, int] | None:
-        status = self._path and self._path.stat()
-        return status and (status.st_size, status.st_mtime_ns)
+        return None if self._path is None else ((status := self._path.stat()).st_size, status.st_mtime_ns)
