@@ -19,12 +19,12 @@ def read_sparse(matrix: Any, argument: str) -> SparseMatrix:
     if matrix.ndim > 2:
         raise ValueError(f"{argument} must have shape (m, n) or (m,), not {matrix.shape}")
     try:
-        if not sparse.issparse(matrix) and (matrix.format != "csr" or matrix.ndim == 1):
-            matrix = matrix.get()  # CuPy's conversions sort the original in place
         if sparse.issparse(matrix):
             return _block(_as_csr(matrix), np)
         with matrix.data.device:
-            return _block(matrix, sys.modules["cupy"])
+            # CuPy's own conversions check no index, and sort the original in place.
+            is_csr = matrix.format == "csr" and matrix.ndim == 2
+            return _block(matrix if is_csr else _as_csr(matrix.get()), sys.modules["cupy"])
     except ValueError as error:
         raise ValueError(f"{argument} is not a well-formed sparse matrix: {error}") from None
 
@@ -42,8 +42,8 @@ def _block(matrix: Any, xp: Any) -> SparseMatrix:
     count = int(starts[-1])
     is_short = matrix.indices.dtype == np.int32 and max(count, *matrix.shape) <= np.iinfo(np.int32).max
     index_dtype = np.int32 if is_short else np.int64
-    data = xp.ascontiguousarray(matrix.data[:count], matrix.dtype.newbyteorder("="))
-    indices = xp.ascontiguousarray(matrix.indices[:count], index_dtype)
+    data = xp.asarray(matrix.data[:count], matrix.dtype.newbyteorder("="), order="C")
+    indices = xp.asarray(matrix.indices[:count], index_dtype, order="C")
     return SparseMatrix(
         data, indices, np.ascontiguousarray(starts, index_dtype), matrix.shape[1], distinct=False
     )
