@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.sparse import issparse
 
 from gdaccel.backends.threads import thread_limit
 from gdaccel.cli.workloads import NOISE, make_table
@@ -57,6 +58,7 @@ def assert_is_gradient(gradient, table, contender):
 def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_dtype="float64", **recorded):
     """Times `run`, which must wait for its device, and returns its result. The first call is apart."""
     X, y = table.X, table.y
+    x_bytes = X.data.nbytes + X.indices.nbytes if issparse(X) else X.nbytes
     order = "F" if isinstance(X, np.ndarray) and not X.flags.c_contiguous else "C"
     shape = {"rows": X.shape[0], "features": X.shape[1], "dtype": str(X.dtype), "order": order}
     benchmark.group = f"{work} {' '.join(map(str, shape.values()))}"
@@ -67,7 +69,7 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
     rounds = 1 if QUICK or slow_peer else int(np.clip(_SECONDS_A_CASE / first, 3, 200))
     result = benchmark.pedantic(run, rounds=rounds)
     if benchmark.stats is not None:
-        seconds, read = benchmark.stats.stats.median, passes * (X.nbytes + y.nbytes)
+        seconds, read = benchmark.stats.stats.median, passes * (x_bytes + y.nbytes)
         extra = None if resident is None else _status_bytes("VmHWM") - resident
         if contender == "gdaccel":
             bandwidth = read_bandwidth()
@@ -80,7 +82,7 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
             rows_per_second=passes * X.shape[0] / seconds,
             gb_per_second=read / seconds / 1e9,
             peak_extra_bytes=extra,
-            x_bytes=X.nbytes,
+            x_bytes=x_bytes,
             **shape,
             **recorded,
         )

@@ -41,19 +41,23 @@ def least_objective(name):
     def hessian_times(v):
         return X.T @ (X @ v - mean @ v) + ALPHA * v
 
-    operators = (LinearOperator((n, n), each, dtype=float) for each in (hessian_times, lambda v: v / diagonal))
+    operators = (
+        LinearOperator((n, n), each, dtype=float) for each in (hessian_times, lambda v: v / diagonal)
+    )
     coef = cg(next(operators), X.T @ (y - y.mean()), rtol=1e-9, maxiter=300, M=next(operators))[0]
     return objective(table, coef, y.mean() - mean @ coef, ALPHA / m)
 
 
 def coefficients(model):
-    return (model.coef, model.intercept) if isinstance(model, gd.Solution) else (model.coef_, model.intercept_)
+    return (
+        (model.coef, model.intercept) if isinstance(model, gd.Solution) else (model.coef_, model.intercept_)
+    )
 
 
 @pytest.mark.parametrize("contender", ["gdaccel", "scikit-learn"])
 @pytest.mark.parametrize("name", TABLES)
 def test_ridge(benchmark, name, contender):
-    """Both run with their defaults. scikit-learn's stops early, and its excess over the least J is recorded."""
+    """Both run with their defaults. scikit-learn stops early, so the excess over the least J is recorded."""
     table, least = table_of(name), least_objective(name)
     l2 = ALPHA / len(table.y)
     run = {"gdaccel": lambda: gd.solve(*table, l2=l2), "scikit-learn": lambda: Ridge(ALPHA).fit(*table)}

@@ -89,8 +89,9 @@ def test_gradients(backend, case):
     assert_same_pass(backend, case, "gradient", case.shift, case.theta)
     thetas = np.hstack([case.theta, 2 * case.theta])
     assert_same_pass(backend, case, "gradients", case.shift, thetas)
-    losses = backend.gradients(case.rows, case.shift, thetas, loss_only=True).squares
-    assert_close(losses, DENSE.gradients(case.dense, case.shift, thetas).squares)
+    for shift, several in ((case.shift, thetas), (0 * case.shift, np.hstack([thetas, -case.theta]))):
+        losses = backend.gradients(case.rows, shift, several, loss_only=True).squares
+        assert_close(losses, DENSE.gradients(case.dense, shift, several).squares)
 
 
 @pytest.mark.parametrize(("power", "directions"), [(0, 3), (2, 3), (1, 130)])

@@ -4,7 +4,8 @@ import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.backends.numpy.compiling import kernel, subroutine
-from gdaccel.backends.numpy.simd import LINE_BYTES, Buffer, Value, loop, vectorised
+from gdaccel.backends.numpy.panel import new_panel
+from gdaccel.backends.numpy.simd import LANES, LINE_BYTES, Buffer, Value, Variable, loop, vectorised
 from gdaccel.backends.numpy.sparse.pieces import Totals, arrays, over_pieces, target_of, weights_of
 from gdaccel.backends.sparse.split import Split
 from gdaccel.core.rows import Array, Floats, Rows
@@ -16,10 +17,14 @@ _FEWEST_SUMMED_ROWS = 256
 _SUMMED_ENTRIES_PER_COLUMN = 32
 # The processor's own prefetcher loses the stream among the scattered reads of β.
 _ENTRIES_AHEAD = 512
+# From this many θ, one read with a vector of them beats a read for each.
+_FEWEST_SHARING = 3
 
 
 def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slope:
     X, (n, count), d = split.X, thetas[1:].shape, len(split.columns)
+    if loss_only and _FEWEST_SHARING <= count <= LANES and not (d or split.sparse_shift.any()):
+        return _losses(rows, thetas)
     sparse, dense = (np.ascontiguousarray(each.T) for each in split.separate(thetas[1:]))
     # einsum wakes none of BLAS's threads, which would spin beside the kernel's.
     offsets = -np.einsum("ij,j", sparse, split.sparse_shift)
@@ -46,6 +51,25 @@ def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slop
     )
 
 
+def _losses(rows: Rows, thetas: Floats) -> Slope:
+    """Unshifted, at up to `LANES` θ, which share each read of an entry."""
+    X, count, table = rows.X, thetas.shape[1], new_panel(1, LANES * len(thetas)).ravel()
+    table = table[: LANES * len(thetas)].reshape(-1, LANES)
+    table[:, :count] = thetas
+
+    def work(span: slice) -> Totals:
+        Y, w, squares = (
+            np.ascontiguousarray(rows.Y[span], np.float64),
+            weights_of(rows, span),
+            np.zeros(count),
+        )
+        _add_squares(*arrays(X, span), Y, w, table[0], table[1:], np.empty(LANES), squares)
+        return Totals((squares, portable.tally(np, Rows(Y, Y, w if len(w) else None))))
+
+    (squares, tally), zeros = over_pieces(work, X).parts, np.zeros(thetas.shape)
+    return Slope(tally, squares, zeros, zeros)
+
+
 def predict(X: SparseMatrix, theta: Floats) -> Floats:
     result, betas = np.empty((len(X), theta.shape[1])), np.ascontiguousarray(theta[1:].T)
 
@@ -69,16 +93,23 @@ def prefetch(array: Buffer, first: Value, count: Value) -> None:
 def row_product(
     data: Array, indices: Array, first: np.uint64, stop: np.uint64, beta: Array, step: int
 ) -> float:
-    """With βⱼ at beta[step · j]. There are two sums, so that each addition need not wait for the last."""
-    even = odd = 0.0
-    one, stride = np.uint64(1), np.uint64(step)
-    while first + one < stop:
-        even += data[first] * beta[stride * np.uint64(indices[first])]
-        odd += data[first + one] * beta[stride * np.uint64(indices[first + one])]
-        first += np.uint64(2)
-    if first < stop:
-        even += data[first] * beta[stride * np.uint64(indices[first])]
-    return even + odd
+    """With βⱼ at beta[step · j]. There are four sums, so that an addition need not wait for the last."""
+    a = b = c = d = 0.0
+    while first + np.uint64(4) <= stop:
+        a += _term(data, indices, first, 0, beta, step)
+        b += _term(data, indices, first, 1, beta, step)
+        c += _term(data, indices, first, 2, beta, step)
+        d += _term(data, indices, first, 3, beta, step)
+        first += np.uint64(4)
+    for at in range(first, stop):
+        a += _term(data, indices, at, 0, beta, step)
+    return (a + b) + (c + d)
+
+
+@subroutine
+def _term(data: Array, indices: Array, first: np.uint64, later: int, beta: Array, step: int) -> float:
+    at = first + np.uint64(later)
+    return data[at] * beta[np.uint64(step) * np.uint64(indices[at])]
 
 
 @subroutine
@@ -142,3 +173,28 @@ def _predict(
         first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
         _prefetch_ahead(data, indices, first, stop)
         result[i, target] = row_product(data, indices, first, stop, beta, 1) + intercept
+
+
+@vectorised
+def _row_products(
+    data: Buffer, indices: Buffer, first: Value, count: Value, betas: Buffer, out: Buffer
+) -> None:
+    total = Variable(betas.zeros())
+    for at in loop(count):
+        column = Value(at.builder, at.builder.sext(indices.scalar(first + at).ir, at.ir.type))
+        total.add_product(data.scalar(first + at).spread().cast(), betas.vector(column, 0))
+    out.store(total.value, 0)
+
+
+@kernel(inputs=0)
+def _add_squares(
+    data: Array, indices: Array, starts: Array, Y: Array, w: Array, intercepts: Array, betas: Array,
+    fitted: Array, squares: Array,
+) -> None:  # fmt: skip
+    for i in range(len(Y)):
+        _prefetch_ahead(data, indices, np.uint64(starts[i]), np.uint64(starts[i + 1]))
+        _row_products(data, indices, starts[i], starts[i + 1] - starts[i], betas, fitted)
+        weight, target = w[i] if len(w) else 1.0, 0
+        for j in range(len(squares)):
+            squares[j] += weight * (fitted[j] + (intercepts[j] - Y[i, target])) ** 2
+            target = target + 1 if target + 1 < Y.shape[1] else 0
