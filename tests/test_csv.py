@@ -150,6 +150,7 @@ REFUSED = {
     "late thousands": ("x|price\n" + "987|1\n" * 300 + "1.000|2\n", "'1.000', which is ambiguous"),
     "late whole number": ("x,price\n" + "2.500,1\n" * 300 + "987,2\n", "'2.500', which is ambiguous"),
     "brackets": (with_column("loss", ["(1.5)", "(2.5)"]), "numbers with a unit"),
+    "long line": ("x,price\n1,2\n" + "1" * 5_000_000 + ",2\n", "line 3: the line has more than 2,000,000"),
     "measures": (with_column("load", ["1.5kg", "2.5kg"]), "numbers with a unit"),
     "value after the last name": (
         CLEAN.replace("\n", ",\n").replace("980.0,", "980.0,7"),
@@ -193,6 +194,11 @@ def test_without_a_header_the_first_row_is_data(scan, text):
     fit = gd.solve(scan(re.sub("area.*\n", "", text), "column4", header=False))
     assert fit.feature_names == ("column1", "column2", "column3=Old Town", "column3=Süd")
     np.testing.assert_allclose(fit.theta, THETA, rtol=1e-12)
+
+
+def test_without_a_header_the_separator_splits_every_row_alike(scan):
+    data = scan("1,a|b,2\n2,a|b|c,4\n3,c|d,6\n", "column3", features="column1", header=False)
+    assert gd.solve(data).coef == pytest.approx([2])
 
 
 @pytest.mark.parametrize(("missing", "names"), [([], ("k=EU", "k=NA")), (["NA"], ("k=EU",))])

@@ -237,6 +237,7 @@ def test_a_gap_in_a_single_column_keeps_its_place(run, text):
         ((*FIT, "--output", "m.json", "--plot", "a.doc"), "the ending of --plot"),
         ((*FIT, "--cov", "cluster"), "go together"),
         ((*FIT, "--groups", "idd"), "Did you mean 'id'"),
+        (("fit", "--target", "price", "house.csv"), "no file matches house.csv"),
         ((*FIT, "--solver", "fast"), "unknown solver"),
         ((*FIT, "--l2", "-1"), "l2 must be"),
         (("fit", "houses.csv", "--target", "prize"), "Did you mean 'price'"),

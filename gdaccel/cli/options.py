@@ -35,6 +35,8 @@ class ListOptionsCommand(TyperCommand):
 
 
 def _names_files(argument: str) -> bool:
+    if argument.lower().endswith((".csv", ".parquet")):  # so that a misspelt one is reported as such
+        return True
     if os.path.isdir(argument):
         return any(files_under(argument))
     # Markers of missing values, such as *** and ?, would match any file.

@@ -47,7 +47,7 @@ class Term:
         text = tidy(text)
         if text in self._codes:
             return self._codes[text]
-        if is_whole_float(text) and text[:-2] in self._codes:
+        if _is_whole_float(text) and text[:-2] in self._codes:
             return self._codes[text[:-2]]
         return self._number_codes.get(value_of(text), self._truth_codes.get(text.lower(), UNSEEN))
 
@@ -85,12 +85,27 @@ def value_of(text: str) -> Decimal | None:
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
-def is_whole_float(text: str) -> bool:
+def level_names(column: str, texts: Sequence[str], numbered: bool) -> list[str]:
+    """The spellings of one number are one level if all the texts are numbers; otherwise 3.0 still is 3."""
+    known = set(texts)
+    if not numbered:
+        return list(texts)
+    if None in map(value_of, texts):
+        return [text[:-2] if _is_whole_float(text) and text[:-2] in known else text for text in texts]
+    if versions := [text for text in texts if text.endswith(".10") and text[:-1] in known]:
+        raise ValueError(
+            f"column {column!r} has {versions[0][:-1]!r} and {versions[0]!r}. If they are one number, "
+            "spell it one way; if they are versions, put a letter before each, or scan a frame of text"
+        )
+    return list(map(_number_name, texts))
+
+
+def _is_whole_float(text: str) -> bool:
     """As in 3.0, which is how pandas writes whole numbers once one of them is missing."""
     return bool(_WHOLE_FLOAT.fullmatch(text))
 
 
-def number_name(text: str) -> str:
+def _number_name(text: str) -> str:
     """The one spelling of a number's level: 6 for 6.0, 06 and 6e0."""
     name = f"{Decimal(text) or Decimal(0):f}"
     return name.rstrip("0").rstrip(".") if "." in name else name

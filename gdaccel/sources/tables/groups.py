@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gdaccel.core.encoding import MISSING, Term, value_of
+from gdaccel.core.encoding import MISSING, Term, level_names, value_of
 from gdaccel.core.rows import Integers, spans
 from gdaccel.sources.tables.batches import Field, Labels, read_batches
 from gdaccel.sources.tables.complete_rows import CompleteRows
-from gdaccel.sources.tables.levels import is_stored_as_text, level_names
+from gdaccel.sources.tables.levels import is_stored_as_text
 
 
 def group_codes(rows: CompleteRows, column: str) -> tuple[Integers, list[Any]]:
@@ -20,15 +20,9 @@ def group_codes(rows: CompleteRows, column: str) -> tuple[Integers, list[Any]]:
         for batch in read_batches(rows.tables, [*rows.fields, Field(column, labels, "groups")]):
             codes = batch.columns[-1] if batch.complete is None else batch.columns[-1][batch.complete]
             if (codes == MISSING).any():
-                markers = sorted(labels.markers - {""})
-                offer = (
-                    f"; if {markers[0]!r} is a label, pass --missing '' (in Python, missing=[])"
-                    if markers
-                    else ""
-                )
-                raise ValueError(
-                    f"the groups column {column!r} has a missing value in a row that the fit uses{offer}"
-                )
+                fault = f"the groups column {column!r} has a missing value in a row that the fit uses"
+                offer = "; to keep NA and its like as labels, pass --missing '' (in Python, missing=[])"
+                raise ValueError(fault + offer * any(labels.markers))
             used = np.pad(used, (0, len(labels.codes) - len(used)))
             used[codes] = True
             file.write(codes.astype(np.int64).data)

@@ -7,16 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from gdaccel.core.encoding import (
-    MISSING,
-    Encoding,
-    Term,
-    feature_names,
-    is_whole_float,
-    number_name,
-    quote,
-    value_of,
-)
+from gdaccel.core.encoding import MISSING, Encoding, Term, feature_names, level_names, quote
 from gdaccel.sources.tables.batches import CellError, Field, Labels, read_batches
 from gdaccel.sources.tables.complete_rows import CompleteRows, Pass
 from gdaccel.sources.tables.formats.numbers import is_number, unquoted
@@ -35,12 +26,8 @@ class _LevelCounts(Labels):
 
     def __init__(self, tables: Sequence[Table], name: str, declared: bool) -> None:
         super().__init__(declared and not is_stored_as_text(tables, name))
-        self.name, self.declared, self.counts, self.missing = (
-            name,
-            declared,
-            np.zeros(MOST_LEVELS, np.int64),
-            0,
-        )
+        self.name, self.declared = name, declared
+        self.counts, self.missing = np.zeros(MOST_LEVELS, np.int64), 0
 
     def levels(self) -> Counter[str]:
         """The rows of each level."""
@@ -52,8 +39,7 @@ class _LevelCounts(Labels):
 
     def overflow(self) -> str:
         fault = None if self.declared else not_labels_fault(dict.fromkeys(self.codes, 1))
-        example = quote(next(iter(self.codes)))
-        return fault or f"has more than {MOST_LEVELS:,} different values, such as {example}"
+        return fault or f"has more than {MOST_LEVELS:,} different values, such as {quote(min(self.codes))}"
 
 
 def find_encoding(
@@ -120,21 +106,6 @@ def number_columns(tables: Sequence[Table], name: str) -> list[str]:
 def is_stored_as_text(tables: Sequence[Table], name: str) -> bool:
     """Such text may differ on purpose where its numbers are equal, as versions 1.1 and 1.10 do."""
     return all(table.column(table.position(name)).kind == TEXT for table in tables)
-
-
-def level_names(column: str, texts: Sequence[str], numbered: bool) -> list[str]:
-    """The spellings of one number are one level if all the texts are numbers; otherwise 3.0 still is 3."""
-    known = set(texts)
-    if not numbered or None in map(value_of, texts):
-        return [
-            text[:-2] if numbered and is_whole_float(text) and text[:-2] in known else text for text in texts
-        ]
-    if versions := [text for text in texts if text.endswith(".10") and text[:-1] in known]:
-        raise ValueError(
-            f"column {column!r} has {versions[0][:-1]!r} and {versions[0]!r}. If they are one number, "
-            "spell it one way; if they are versions, put a letter before each, or scan a frame of text"
-        )
-    return list(map(number_name, texts))
 
 
 def _survey(

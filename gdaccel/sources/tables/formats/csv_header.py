@@ -36,16 +36,18 @@ def find_header(text: Text, wanted: Collection[str], options: ReadOptions) -> He
         separator, skipped, rows = _best_header(lines, separators, wanted)
         names = _trimmed(rows[skipped - 1])
     else:
-        separator, skipped, rows = _without_header(lines, separators)
-        width = min(_usual(list(map(len, filter(_trimmed, rows)))), max(map(len, map(_trimmed, rows))))
-        names = [f"column{number}" for number in range(1, width + 1)]
+        # A separator splits every row alike. The comma comes last, since it may be a decimal mark.
+        widths = {each: set(map(len, filter(_trimmed, _rows(lines, each)))) for each in separators[::-1]}
+        separator = max(widths, key=lambda each: (min(widths[each], default=0) > 1, -len(widths[each])))
+        skipped, rows = 0, _rows(lines, separator)
+        names = [f"column{at + 1}" for at in range(max(map(len, map(_trimmed, rows)), default=1))]
     found = wanted <= {tidy(name).casefold() for name in names} and (options.header or len(names) > 1)
     if not (found or options.separator) and _is_aligned(lines):
         raise ValueError(
             f"{text.label} has its columns separated by spaces; pass --separator ' ' (in Python, "
             f'separator=" ").' + f" If it has no header, also {NO_HEADER}." * options.header
         )
-    if not any(tidy(name).casefold() in wanted or _is_word(name) for name in names):
+    if all((is_number(name) or tidy(name) in MISSING_MARKERS) and tidy(name) not in wanted for name in names):
         raise ValueError(f"{text.label} has no header; {NO_HEADER}")
     reader = _reader(lines, separator)
     list(islice(reader, skipped))
@@ -89,15 +91,6 @@ def _best_header(lines: list[str], separators: str, wanted: set[str]) -> tuple[s
     return result
 
 
-def _without_header(lines: list[str], separators: str) -> tuple[str, int, list[list[str]]]:
-    """The comma is tried last, since it may be a decimal mark."""
-    for separator in reversed(separators):
-        rows = _rows(lines, separator)
-        if _usual(list(map(len, filter(_trimmed, rows)))) > 1:
-            break
-    return separator, 0, rows or [[""]]
-
-
 def _is_aligned(lines: list[str]) -> bool:
     last = [line.split() for line in lines if line.strip()][-2:]
     return all(
@@ -132,10 +125,6 @@ def _rows(lines: Sequence[str], separator: str) -> list[list[str]]:
 def _usual(widths: Sequence[int]) -> int:
     counts = Counter(filter(None, widths))
     return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def _is_word(cell: str) -> bool:
-    return cell.strip() not in MISSING_MARKERS and not is_number(cell)
 
 
 def _trimmed(row: list[str]) -> list[str]:

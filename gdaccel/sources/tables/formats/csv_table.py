@@ -123,8 +123,13 @@ class CsvTable(Table):
         separator, columns = self._header.separator, _first_columns(self)
         mark = evident_mark(cell for position in positions for cell in columns[position])
         if mark is None and separator != ",":
-            marked = (_marked(pa.concat_arrays(cells)) for *_, cells in self._parsed(positions))
-            later = islice(filter(None, marked), _MOST_SEARCHED_CHUNKS)
+            texts = (pa.concat_arrays(cells) for *_, cells in self._parsed(positions))
+            marked = (
+                each.filter(pc.invert(pc.ascii_is_decimal(each))).unique().to_pylist() for each in texts
+            )
+            later = islice(
+                (each for each in marked if {".", ","} & set("".join(each))), _MOST_SEARCHED_CHUNKS
+            )
             mark = next(filter(None, map(evident_mark, later)), None) or evident_mark(chain(*columns))
         # Semicolons suggest decimal commas, so there `1.234` needs evidence too.
         return mark or (None if separator == ";" else ".")
@@ -141,10 +146,6 @@ class CsvTable(Table):
 @lru_cache(maxsize=2)
 def _first_columns(table: CsvTable) -> list[Sequence[str]]:
     return list(zip(*first_rows(table._text, table._header), strict=True)) or [()] * len(table._header.names)
-
-
-def _marked(texts: pa.Array) -> Any:
-    return texts.filter(pc.or_(*(pc.match_substring(texts, mark) for mark in ".,"))).unique().to_pylist()
 
 
 def _add_examples(examples: dict[str, str], texts: pa.Array) -> bool:

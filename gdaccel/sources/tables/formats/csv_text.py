@@ -45,11 +45,13 @@ class Text(NamedTuple):
                 if end := _end_of_rows(text.rstrip(b"\r\n "), separator):
                     yield start, memoryview(text)[:end]
                 elif len(text) > _LONGEST_ROW_BYTES:
-                    _require_closed(text, start, separator)
-                    raise RowError(start, f"the line has more than {_LONGEST_ROW_BYTES:,} bytes")
+                    break
                 start, text = start + end, text[end:] + block
         if text := text.rstrip(b"\r\n "):
-            _require_closed(text, start, separator)
+            if (end := _end_of_quotes(text, separator, len(text))) < len(text):
+                raise RowError(start + end, "a quote is not closed or is out of place")
+            if block:
+                raise RowError(start, f"the line has more than {_LONGEST_ROW_BYTES:,} bytes")
             yield start, memoryview(text + b"\n")
 
     def line_at(self, offset: int) -> int:
@@ -113,11 +115,6 @@ def _end_of_rows(text: bytes, separator: str) -> int:
         end = max(end, text.rfind(b"\r", end, stop) + 1)
         if (stop := _end_of_quotes(text, separator, end)) == end:
             return end
-
-
-def _require_closed(text: bytes, start: int, separator: str) -> None:
-    if (end := _end_of_quotes(text, separator, len(text))) < len(text):
-        raise RowError(start + end, "a quote is not closed or is out of place")
 
 
 def _end_of_quotes(text: bytes, separator: str, stop: int) -> int:

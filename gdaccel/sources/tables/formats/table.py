@@ -27,11 +27,11 @@ _ELEMENT = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 class ReadOptions(NamedTuple):
     """As `scan` documents them."""
 
-    decimal: str | None = None
-    separator: str | None = None
-    header: bool = True
-    encoding: str = "utf-8"
-    missing: frozenset[str] | None = None
+    decimal: str | None
+    separator: str | None
+    header: bool
+    encoding: str
+    missing: frozenset[str] | None
 
 
 class Column(NamedTuple):
@@ -123,17 +123,13 @@ class Table(ABC):
             raise ValueError(f"{self.label} has no column {name!r}. {self._suggestion(name)}")
         return position
 
-    def element(self, name: str) -> tuple[int, int] | None:
-        """For a name such as `emb[3]`, the position of the column of lists and the index."""
+    def locate(self, name: str) -> tuple[int, int | None]:
+        """A column's position; for an element of a column of lists, such as `emb[3]`, also its index."""
         if (match := _ELEMENT.fullmatch(name)) and self.lookup(name) is None:
             position = self.lookup(match[1])
             if position is not None and self.column(position).kind in (LISTS, EMPTY):
                 return position, int(match[2])
-        return None
-
-    def locate(self, name: str) -> tuple[int, int | None]:
-        """A column or an element of one."""
-        return self.element(name) or (self.position(name), None)
+        return self.position(name), None
 
     def require_unchanged(self) -> None:
         if self._version != self._current_version():
