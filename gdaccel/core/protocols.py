@@ -59,7 +59,7 @@ class Backend(Protocol):
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums: ...
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
-        """`rough` allows float32 products where they save more time than one `gradient` pass takes."""
+        """`rough` allows float32 or fixed-point products, where they save more than a pass takes."""
 
     def project(self, rows: Rows, shift: Floats, directions: Floats) -> Projection: ...
 

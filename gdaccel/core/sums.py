@@ -46,7 +46,7 @@ class Gram(NamedTuple):
     tally: Array
     products: Array  # Σ w zᵀ [z, y − shift]: (n + 1, n + 1 + k)
     target_squares: Array  # Σ w (y − shift)²: (k,)
-    rounding: Array  # the relative error to expect in the products: FLOAT64_ROUNDING or FLOAT32_ROUNDING
+    rounding: Array  # the relative error to expect in the products; float32's is FLOAT32_ROUNDING or more
 
     def merge(self, other: "Gram") -> "Gram":
         return Gram(

@@ -40,6 +40,19 @@ def tuned(request):
 
 
 @pytest.fixture
+def slow_card(tuned, monkeypatch):
+    """As `tuned`, with the card taken for one that has little float64, such as a T4."""
+
+    def make(**changes):
+        backend = tuned(**changes)
+        monkeypatch.setattr(backend.card, "slow_float64", True)
+        monkeypatch.setattr(backend.card, "float64_tensor_cores", False)
+        return backend
+
+    return make
+
+
+@pytest.fixture
 def real_cupy():
     """The installed CuPy, which imports and compiles with no card or driver."""
     try:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 CAPACITY = 1 << 35
-_METHODS = "all any astype max mean min ravel reshape sum transpose view"
+_METHODS = "all any astype diagonal max mean min ravel reshape sum transpose view"
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "lt le gt ge eq ne neg abs invert"
 _SCALARS = (bool, int, float, np.generic)
@@ -32,6 +32,8 @@ def current_device():
 
 
 class Device(AbstractContextManager):
+    compute_capability = "90"
+
     def __init__(self, device):
         self.id = device
 

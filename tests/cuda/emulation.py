@@ -1,5 +1,6 @@
 """The real CuPy backend, on a stand-in for the `cupy` module that runs its kernels on the host."""
 
+import ctypes
 import os
 import sys
 from contextlib import contextmanager
@@ -68,6 +69,26 @@ def _synchronize():
     device_arrays.busy_devices.discard(current_device())
 
 
+def _sgemm_strided_batched(
+    handle, turn_a, turn_b, m, n, k, alpha, a, lda, step_a, b, ldb, step_b, beta, c, ldc, step_c, count
+):
+    def stack(address, rows, columns, leading, step, turned=False):
+        """Column-major matrices, which must lie within one allocation."""
+        rows, columns = (columns, rows) if turned else (rows, columns)
+        size = 4 * (step * (count - 1) + leading * (columns - 1) + rows)
+        with device_arrays.reachable_ranges() as ranges:
+            assert leading >= rows
+            assert any(start <= address <= int(stop) - size for start, stop in ranges)
+        memory = (ctypes.c_char * size).from_address(address)
+        view = np.ndarray((count, rows, columns), "f4", memory, strides=(4 * step, 4, 4 * leading))
+        return view.mT if turned else view
+
+    assert [ctypes.c_float.from_address(each).value for each in (alpha, beta)] == [1, 0]
+    with np.errstate(all="ignore"):
+        product = stack(a, m, k, lda, step_a, turn_a) @ stack(b, k, n, ldb, step_b, turn_b)
+    stack(c, m, n, ldc, step_c)[...] = product
+
+
 def _generator(seed):
     return SimpleNamespace(standard_normal=on_device(np.random.default_rng(seed).standard_normal))
 
@@ -98,8 +119,10 @@ cupy = _module(
         Device=Device,
         Event=Event,
         alloc_pinned_memory=_alloc_pinned_memory,
+        cublas=SimpleNamespace(CUBLAS_OP_N=0, CUBLAS_OP_T=1, sgemmStridedBatched=_sgemm_strided_batched),
+        get_cublas_handle=lambda: 1,
         get_current_stream=lambda: SimpleNamespace(synchronize=_synchronize),
-        compiler=SimpleNamespace(CompileException=host_kernels.KernelFault),
+        compiler=SimpleNamespace(CompileException=host_kernels.CompileError),
         driver=SimpleNamespace(occupancyMaxActiveBlocksPerMultiprocessor=lambda function, threads, shared: 1),
         memory=SimpleNamespace(OutOfMemoryError=device_arrays.OutOfMemoryError),
         runtime=SimpleNamespace(

@@ -41,6 +41,10 @@ class KernelFault(AssertionError):
     """A kernel or its launch did something that is wrong on a GPU."""
 
 
+class CompileError(AssertionError):
+    pass
+
+
 def _build(text, *flags):
     """The path of a shared library, which later runs and other workers reuse."""
     key = hashlib.sha256(repr((text, flags, platform.machine())).encode()).hexdigest()[:24]
@@ -65,7 +69,7 @@ def _build(text, *flags):
             ]
             result = subprocess.run([*command, *flags], input=text, capture_output=True, text=True)
             if result.returncode:
-                raise KernelFault(result.stderr)
+                raise CompileError(result.stderr)
             os.replace(output, library)
     return str(library)
 

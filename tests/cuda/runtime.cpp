@@ -27,7 +27,7 @@ struct Fiber {
     jmp_buf resume;
     bool started;
     int state, shuffles;
-    double posted[2];
+    double posted[2][3];  // a slower lane may still read the last turn's
     alignas(64) char stack[STACK_BYTES];
 } fibers[MOST_THREADS];
 
@@ -44,7 +44,7 @@ const Range* allocations;
 int allocation_count, current;
 Range shared;
 Dim3 block, grid;
-uint64_t epoch;
+uint64_t epoch, flagged[2];  // the last even and odd epochs that ended with a flag raised
 const char* fault;
 
 void pause(int state) {
@@ -145,14 +145,44 @@ const char* launch(void (*kernel)(void**), void** values, const unsigned* blocks
 Dim3 thread_index() { return {unsigned(current), 0, 0}; }
 Dim3 block_index() { return block; }
 Dim3 grid_size() { return grid; }
-void barrier(int line) { pause(line); }
+
+bool barrier(int line, bool flag) {
+    const uint64_t ending = epoch;
+    if (flag) flagged[ending & 1] = ending;
+    pause(line);
+    return flagged[ending & 1] == ending;
+}
+
+// Any number of threads may do this to a word between two barriers, if none reads or writes it plainly.
+void atomic_max(int* address, int value) {
+    if (shared.holds(uintptr_t(address), sizeof value)) {
+        Word& word = words[(uintptr_t(address) - shared.begin) / 4];
+        if ((word.written == epoch && word.writer != SEVERAL) || (word.read == epoch && word.reader != current))
+            fail("race in shared memory: a barrier is missing");
+        word.written = epoch, word.writer = SEVERAL;
+    } else check(address, sizeof value, true);
+    if (value > *address) *address = value;
+}
 
 double exchange(unsigned mask, double value, int distance) {
     if (mask != 0xFFFFFFFF || distance >= WARP) fail("a shuffle that the shim does not model");
     const int turn = fibers[current].shuffles++ & 1;
-    fibers[current].posted[turn] = value;
+    fibers[current].posted[turn][0] = value;
     pause(SHUFFLING);
-    return fibers[current ^ distance].posted[turn];
+    return fibers[current ^ distance].posted[turn][0];
+}
+
+// mma.m16n8k4 in float64, with the fragment layouts of NVIDIA's PTX manual.
+void warp_product(double* sums, double upper, double lower, double right) {
+    const int turn = fibers[current].shuffles++ & 1, lane = current % WARP;
+    double* own = fibers[current].posted[turn];
+    own[0] = upper, own[1] = lower, own[2] = right;
+    pause(SHUFFLING);
+    const Fiber* warp = fibers + (current - lane);
+    const auto A = [=](int row, int k) { return warp[row % 8 * 4 + k].posted[turn][row / 8]; };
+    const auto B = [=](int k, int column) { return warp[column * 4 + k].posted[turn][2]; };
+    for (int i = 0; i < 4; ++i)
+        for (int k = 0; k < 4; ++k) sums[i] += A(lane / 4 + i / 2 * 8, k) * B(k, lane % 4 * 2 + i % 2);
 }
 
 #define HOOKS(size)                                                       \

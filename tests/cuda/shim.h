@@ -8,20 +8,26 @@ extern "C" {
 __attribute__((const)) Dim3 thread_index();
 __attribute__((const)) Dim3 block_index();
 __attribute__((const)) Dim3 grid_size();
-void barrier(int line);
+bool barrier(int line, bool flag);
 double exchange(unsigned mask, double value, int distance);
+void warp_product(double* sums, double upper, double lower, double right);
+void atomic_max(int* address, int value);
 }
 
 #define threadIdx thread_index()
 #define blockIdx block_index()
 #define gridDim grid_size()
-#define __syncthreads() barrier(__LINE__)
+#define __syncthreads() barrier(__LINE__, false)
+#define __syncthreads_or(flag) barrier(__LINE__, flag)
+#define atomicMax atomic_max
+#define multiply_fragments warp_product
 #define __shfl_xor_sync exchange
 #define __global__
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static  // blocks run one at a time, and this is all that the library's .bss holds
+#define fabsf __builtin_fabsf
 #define fma __builtin_fma
 #define fmax __builtin_fmax
 #define sqrt __builtin_sqrt
@@ -29,6 +35,11 @@ double exchange(unsigned mask, double value, int distance);
 template <class T>
 T __ldg(const T* address) { return *address; }
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline void atomicAdd(double* address, double value) { *address += value; }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+inline int __double2hiint(double value) { return __builtin_bit_cast(long long, value) >> 32; }
+inline int __double2loint(double value) { return __builtin_bit_cast(long long, value); }
+inline double __hiloint2double(unsigned high, unsigned low) { return __builtin_bit_cast(double, 1ull * high << 32 | low); }
 
 // A parameter's kind, for checking a launch's arguments against: its size and a letter, as in NumPy.
 template <class T>

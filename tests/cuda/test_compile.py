@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gdaccel.backends.cupy import Card, CupyBackend, card
+from gdaccel.backends.cupy.checks import Checks
 from gdaccel.backends.cupy.tuning import Tuning
 from gdaccel.core.batched import Elimination, Runs
 from tests.cuda import emulation
@@ -26,12 +27,17 @@ SHAPES = [
 ]
 
 
-def requested_variants(shapes):
+def requested_variants(shapes, architecture):
     """The name of each variant, by its text, that passes over these shapes would compile."""
     variants = {}
 
     class Recording(Card):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.slow_float64, self.float64_tensor_cores = architecture == "sm_75", architecture != "sm_75"
+
         def kernel(self, name, **constants):
+            constants["SLOW_FLOAT64"] = self.slow_float64
             variants[card.kernel_source(f"{name}.cu", constants)] = name
             return type("Idle", (SimpleNamespace,), {"__call__": lambda *_: None})(resident_blocks=2)
 
@@ -40,7 +46,7 @@ def requested_variants(shapes):
         for form in FORMS:
             backend = CupyBackend(Recording(emulation.cupy, 0, Tuning(sweep_form=form)))
             backend.sweep(rows, make_updates(rows, theta, 32), theta)
-        backend.card.slow_float64, rows = True, rows.map(backend.to_device)
+        rows = rows.map(backend.to_device)
         with np.errstate(all="ignore"):
             backend.gram(rows, shift), backend.gram(rows, shift, rough=True), backend.moments(rows, shift)
             backend.gradient(rows, shift[:-1], theta), backend.doubled_gradient(rows, shift[:-1], theta)
@@ -64,10 +70,12 @@ def compile_report(nvrtc, source, architecture):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
-def test_every_kernel_compiles_and_keeps_its_arrays_in_registers(real_cupy, architecture):
-    variants = requested_variants(SHAPES)
+def test_every_kernel_compiles_and_keeps_its_arrays_in_registers(real_cupy, monkeypatch, architecture):
+    monkeypatch.setattr(Checks, "require", lambda *_: None)  # nothing runs here
+    variants = requested_variants(SHAPES, architecture)
     files = resources.files("gdaccel.backends.cupy").joinpath("kernels").iterdir()
-    assert {f"{name}.cu" for name in variants.values()} == {f.name for f in files if f.name.endswith(".cu")}
+    unused = {file.name[:-3] for file in files if file.name.endswith(".cu")} - set(variants.values())
+    assert unused == ({"gram_tensor"} if architecture == "sm_75" else {"gram_fixed", "gram_tiled"})
     for source, name in variants.items():
         report = compile_report(real_cupy.cuda.nvrtc, source, architecture)
         spilled = int(re.search(r"(\d+) bytes stack frame", report)[1])

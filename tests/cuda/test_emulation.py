@@ -5,6 +5,7 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import pytest
 
+import gdaccel as gd
 from gdaccel.backends.cupy import Card, CupyBackend, card
 from gdaccel.backends.cupy.tuning import Tuning
 from tests.cuda import device_arrays, emulation
@@ -14,15 +15,15 @@ from tests.cuda.host_kernels import KernelFault
 FAULTS = {
     "no barrier after a store": ("tally);\n            __syncthreads();", "tally);", "race in shared memory"),
     "no barrier before reuse": (
-        "right);\n            __syncthreads();",
-        "right);",
+        "filled);\n            __syncthreads();",
+        "filled);",
         "race in shared memory",
     ),
     "one row too many": ("u * SLOTS < count &&", "u * SLOTS <= count &&", "read out of bounds"),
-    "one cell too far": ("larger(a, b)] += total", "larger(a, b) + 1] = total", "write out of bounds"),
-    "a short shared array": ("shift[WEIGHT_COLUMN]", "shift[WEIGHT_COLUMN - 2]", "index out of bounds"),
-    "a barrier for some": ("Tally tally;", "Tally tally; if (group) __syncthreads();", "part ways"),
-    "a changed parameter": ("const double* shifts", "const float* shifts", "gram_tiled takes"),
+    "one cell too far": ("matrix[a * width + b]", "matrix[a * width + b + 1]", "out of bounds"),
+    "a short shared array": ("centres[TILE_COLUMNS]", "centres[TILE_COLUMNS - 2]", "index out of bounds"),
+    "a barrier for some": ("Tally tally;", "Tally tally; if (team) __syncthreads();", "part ways"),
+    "a changed parameter": ("double* partials", "double* partials, int more", "gram_tensor takes"),
 }
 
 
@@ -59,8 +60,9 @@ def test_host_and_device_arrays_do_not_mix(mix):
 
 
 def missing_names(stand_in, real, path):
+    """cuBLAS is left out where there is no card, since the library is seldom installed there."""
     for name, member in vars(stand_in).items():
-        if name.startswith("_"):
+        if name.startswith("_") or (name == "cublas" and "cupy" not in gd.available_backends()):
             continue
         if not hasattr(real, name):
             yield f"{path}.{name}"

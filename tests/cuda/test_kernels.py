@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from gdaccel.backends.cupy import gram, layout
+from gdaccel.backends.cupy import gram, gram_plans, layout
 from gdaccel.core.rows import Rows
-from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING
 from tests.cuda.cases import SHAPES, assert_close, make_rows, shape_name
 from tests.cuda.emulation import emulated_backend, ndarray
 
@@ -83,7 +82,8 @@ def test_other_dtypes_pass_in_many_blocks(tuned, n, on_host):
 
 def test_long_inputs_get_more_blocks_and_flushes(tuned, monkeypatch):
     monkeypatch.setitem(layout.LONGEST_SUM, "double", 8)
-    monkeypatch.setattr(gram, "_tiled_plan", gram._tiled_plan.__wrapped__)
+    monkeypatch.setattr(gram, "tensor_plan", gram_plans.tensor_plan.__wrapped__)
+    monkeypatch.setattr(gram, "squares_plan", gram_plans.squares_plan.__wrapped__)
     backend = tuned()
     rows, shift, theta = make_rows(9000, 16, "C", "f4")
     check_passes(backend, rows.map(backend.to_device), rows, shift, theta)
@@ -113,18 +113,6 @@ def test_doubled_gradient_keeps_what_float64_cancels(tuned, n):
     expected = Z.T @ (exact(w)[:, None] * (Z @ exact(theta) - exact(rows.Y.astype("f8"))))
     result = tuned().doubled_gradient(rows, shift[:n], theta)
     assert abs(exact(result.products) + exact(result.low) - expected).max() < 1e-27
-
-
-@pytest.mark.parametrize(("m", "n"), [(25_000, 16), (1500, 200)])
-def test_rough_gram_uses_float32_only_where_float64_is_slow(tuned, monkeypatch, m, n):
-    backend = tuned()
-    rows, shift, _ = make_rows(m, n, "C", "f4", 1, True)
-    Z, w = shifted(rows, shift)
-    for slow, rounding in [(True, FLOAT32_ROUNDING), (False, FLOAT64_ROUNDING)]:
-        monkeypatch.setattr(backend.card, "slow_float64", slow)
-        result = backend.gram(rows.map(backend.to_device), shift, rough=True)
-        assert result.rounding == rounding
-        assert_close(result.products, Z[:, :-1].T @ (w[:, None] * Z), rounding)
 
 
 @pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[6], SHAPES[11]], ids=shape_name)

@@ -42,9 +42,8 @@ def test_an_overflow_inside_the_maps_is_divergence(tuned):
 
 
 @pytest.mark.parametrize("scale", [1e25, 1e-25])
-def test_float32_products_are_not_used_outside_their_range(tuned, monkeypatch, scale):
-    backend, X = tuned(), (make_rows(700, 16)[0].X * scale).astype("f4")
-    monkeypatch.setattr(backend.card, "slow_float64", True)
+def test_float32_products_are_not_used_outside_their_range(slow_card, scale):
+    backend, X = slow_card(widest_fixed_gram=0), (make_rows(700, 16)[0].X * scale).astype("f4")
     beta = np.arange(1.0, 17)
     fit = gd.solve(backend.to_device(X), X @ beta, backend=backend)
     np.testing.assert_allclose(fit.coef, beta, rtol=1e-6)

@@ -98,7 +98,7 @@ extern "C" __global__ void list_rows(Order order, Index start, Index* out) {
 @pytest.mark.parametrize("m", [4097, 1 << 20, 10**7 + 1, 3 * 2**32 + 5])
 def test_the_device_makes_the_same_order_as_the_host(tuned, sampling, m):
     xp, order = tuned().xp, RowOrder.draw(sampling, m, np.random.default_rng(m))
-    code = kernel_source("order.cuh", {"THREADS": 256}) + _LIST_ROWS
+    code = kernel_source("order.cuh", {"THREADS": 256, "SLOW_FLOAT64": False}) + _LIST_ROWS
     kernel = xp.RawModule(code=code, options=COMPILER_OPTIONS).get_function("list_rows")
     for start in (0, m // 2, m - 256):
         out = xp.empty(256, "int64")
@@ -109,6 +109,7 @@ def test_the_device_makes_the_same_order_as_the_host(tuned, sampling, m):
 def test_small_batches_take_no_launch_for_each_step(tuned, monkeypatch):
     backend, launches = tuned(), []
     launch = Kernel.__call__
+    monkeypatch.setattr(backend.checks, "require", lambda *_: None)
     monkeypatch.setattr(Kernel, "__call__", lambda *a: (launches.append(a), launch(*a)))
     rows, _, theta = make_rows(1000, 16, "C", "f4")
     for batch in (1, 32):

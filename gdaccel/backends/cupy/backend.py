@@ -1,7 +1,8 @@
 """Chooses, for each pass, between a fused kernel and the portable form."""
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,7 +12,8 @@ from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.cupy import streaming
 from gdaccel.backends.cupy.batched import CudaPasses
 from gdaccel.backends.cupy.card import Card
-from gdaccel.backends.cupy.gram import gram
+from gdaccel.backends.cupy.checks import Checks, FaultyKernelError, kind_of
+from gdaccel.backends.cupy.gram import choose_route, gram, gram_agrees
 from gdaccel.backends.cupy.layout import LONGEST_PRODUCT, MOST_FUSED_COLUMNS
 from gdaccel.backends.cupy.sparse import CupySparseBackend
 from gdaccel.backends.cupy.sweep import Sweep, can_sweep
@@ -40,7 +42,7 @@ class CupyBackend(BlockwiseBackend):
     name = "cupy"
 
     def __init__(self, card: Card) -> None:
-        self.card, self._transfer = card, Transfer(card)
+        self.card, self.checks, self._transfer = card, Checks(card), Transfer(card)
         self.block_values = card.tuning.panel_values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,15 +118,21 @@ class CupyBackend(BlockwiseBackend):
 
     @_on_card
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
-        if max(rows.X.shape[1], rows.Y.shape[1]) > MOST_FUSED_COLUMNS:
-            return super().moments(rows, shift)
-        return streaming.moments(self.card, self._transfer.blocks(rows), shift, rows.X.shape[1])
+        if max(rows.X.shape[1], rows.Y.shape[1]) <= MOST_FUSED_COLUMNS:
+            with suppress(FaultyKernelError):
+                blocks = self._blocks(rows, "moments", streaming.moments_agree)
+                return streaming.moments(self.card, blocks, shift, rows.X.shape[1])
+        return super().moments(rows, shift)
 
     @_on_card
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
-        if rows.Y.shape[1] > max(rows.X.shape[1], self.card.tuning.strip_columns):
-            return super().gram(rows, shift)  # which does not multiply the targets by each other
-        return gram(self.card, self._transfer, rows, shift, rough=rough)
+        # With many targets the portable pass is quicker, since it does not multiply them by each other.
+        if rows.Y.shape[1] <= max(rows.X.shape[1], self.card.tuning.strip_columns):
+            with suppress(FaultyKernelError):
+                route = choose_route(self.card, rows, rough=rough)
+                blocks = self._blocks(rows, route.kernel, gram_agrees, route)
+                return gram(self.card, blocks, shift, rows.X.shape[1], route)
+        return super().gram(rows, shift)
 
     project = _on_card(BlockwiseBackend.project)
     scatter = _on_card(BlockwiseBackend.scatter)
@@ -132,19 +140,24 @@ class CupyBackend(BlockwiseBackend):
 
     @_on_card
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
-        if not self._is_fused(theta):
-            return super().gradient(rows, shift, theta)
-        return streaming.gradient(self.card, self._transfer.blocks(rows), shift, theta, doubled=False)
+        if self._is_fused(theta):
+            with suppress(FaultyKernelError):
+                return self._fused_gradient(rows, shift, theta, doubled=False)
+        return super().gradient(rows, shift, theta)
 
     @_on_card
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
-        if max(rows.X.shape[1], rows.Y.shape[1]) > MOST_FUSED_COLUMNS:
-            return super().doubled_gradient(rows, shift, theta)
-        return streaming.gradient(self.card, self._transfer.blocks(rows), shift, theta, doubled=True)
+        if max(rows.X.shape[1], rows.Y.shape[1]) <= MOST_FUSED_COLUMNS:
+            with suppress(FaultyKernelError):
+                return self._fused_gradient(rows, shift, theta, doubled=True)
+        return super().doubled_gradient(rows, shift, theta)
 
     @_on_card
     def predict(self, X: Array, theta: Floats) -> Array:
-        result = self._fused_predict(X, theta) if self._is_fused(theta) else super().predict(X, theta)
+        try:
+            result = self._fused_predict(X, theta) if self._is_fused(theta) else super().predict(X, theta)
+        except FaultyKernelError:
+            result = super().predict(X, theta)
         # X may be borrowed from a library that will reuse its memory, on another stream, once we return.
         self.card.wait()
         return result
@@ -154,9 +167,10 @@ class CupyBackend(BlockwiseBackend):
 
     @_on_card
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
-        if not can_sweep(self.card, rows, updates):
-            return super().sweep(rows, updates, theta)
-        return Sweep(self.card, self._transfer, rows, updates).run(theta)
+        if can_sweep(self.card, rows, updates):
+            with suppress(FaultyKernelError):
+                return Sweep(self.card, self._transfer, rows, updates).run(theta, self.checks)
+        return super().sweep(rows, updates, theta)
 
     def reduce(self, run: Callable[..., S], rows: Rows, block_rows: int, *arguments: Floats) -> S:
         if run in (portable.gram, portable.gradient):  # solvers count on their rounding
@@ -166,13 +180,26 @@ class CupyBackend(BlockwiseBackend):
     def _is_fused(self, theta: Floats) -> bool:
         return len(theta) - 1 <= MOST_FUSED_COLUMNS and theta.shape[1] <= self.card.tuning.most_fused_targets
 
+    def _blocks(self, rows: Rows, kernel: str, agrees: Callable[..., bool], *options: Any) -> Iterator[Rows]:
+        return self.checks.blocks(self._transfer.blocks(rows), kernel, agrees, *options)
+
+    def _fused_gradient(self, rows: Rows, shift: Floats, theta: Floats, *, doubled: bool) -> Slope:
+        # Leaving out a zero shift takes another build, which pays only where float64 is scarce.
+        shifted = doubled or not self.card.slow_float64 or bool(shift.any())
+        blocks = self._blocks(rows, "gradient", streaming.gradient_agrees, doubled, shifted)
+        return streaming.gradient(self.card, blocks, shift, theta, doubled, shifted)
+
     def _fused_predict(self, X: Array, theta: Floats) -> Array:
         on_host, (m, k) = is_on_host(X), (X.shape[0], theta.shape[1])
         thetas = self.card.placed(theta.T)
         result = (np if on_host else self.xp).empty((m, k))
         for span in spans(0, m, self._transfer.block_rows(X)):
             out = self.xp.empty((span.stop - span.start, k)) if on_host else result[span]
-            streaming.predict(self.card, self._transfer.readable(X, span), thetas, out)
+            block = Rows(self._transfer.readable(X, span), out)
+            self.checks.require(
+                "predict", kind_of(block), partial(streaming.predict_agrees, self.card, block)
+            )
+            streaming.predict(self.card, block.X, thetas, out)
             if on_host:
                 out.get(out=result[span])
         return result

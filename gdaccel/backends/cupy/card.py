@@ -57,6 +57,8 @@ class Card:
         self.processors: int = limits["MultiProcessorCount"]
         float64_slowdown = limits["SingleToDoublePrecisionPerfRatio"]
         self.slow_float64: bool = float64_slowdown >= 16
+        capability = xp.cuda.Device(number).compute_capability
+        self.float64_tensor_cores: bool = capability in ("80", "90") and not self.slow_float64
         # Multiply-adds a second, roughly. The clock rate is in kHz.
         self.float64_rate: float = (
             self.processors * _FLOAT32_LANES_PER_SM / float64_slowdown * limits["ClockRate"] * 1e3
@@ -65,6 +67,7 @@ class Card:
 
     def kernel(self, name: str, **constants: Any) -> Kernel:
         """The variant of kernels/`name`.cu with these integer constants and C type names."""
+        constants["SLOW_FLOAT64"] = self.slow_float64
         key = (name, *constants.items())
         if key not in self._kernels:
             self._kernels[key] = Kernel(self, name, constants)

@@ -4,16 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdaccel.backends.cupy.card import Kernel, record
-from gdaccel.backends.cupy.tuning import Tuning
+from gdaccel.backends.cupy.card import Card, Kernel, record
 from gdaccel.backends.host import is_row_major
 from gdaccel.core.rows import Array, Rows
 
 THREADS = 256
 WARP = 32
 MOST_FUSED_COLUMNS = 2048  # the shift and θ must fit in 48 KB of shared memory
-# Terms in a running sum before it joins a total, as the rounding figures in core/sums.py assume.
-LONGEST_SUM = {"double": 4096, "float": 256}
+# Terms in a running sum before it joins a total, which bounds its rounding, or in fixed point its size.
+LONGEST_SUM = {"double": 4096, "float": 1024, "long long": 2040}
 # Rows in one cuBLAS product, which may add them all up in a single running sum.
 LONGEST_PRODUCT = 1 << 16
 _REGISTERS_PER_SM, _MOST_THREADS_PER_SM = 65536, 1024  # on every card from sm_75 on, at least
@@ -76,9 +75,15 @@ class Tile(NamedTuple):
         return min(parts_of(m, self.rows), wave * parts_of(m, wave * self.slots * LONGEST_SUM["double"]))
 
 
-def streaming_tile(X: Array, tuning: Tuning, *, doubled: bool = False) -> Tile:
+def streaming_tile(card: Card, X: Array, *, doubled: bool = False) -> Tile:
     """The tile for a pass that is bound by reading X."""
-    n, by_rows = X.shape[1], is_row_major(X)
+    n, by_rows, tuning = X.shape[1], is_row_major(X), card.tuning
+    if card.slow_float64 and X.itemsize == 4 and not doubled:
+        # The fewer lanes share a row, the less float64 work goes into adding up their shares.
+        lanes = power_of_two(parts_of(n, tuning.slow_float64_lane_columns))
+        if by_rows or lanes <= WARP:
+            lanes = max(lanes, 2) if by_rows and n > 8 else lanes  # or each load would touch 32 cache lines
+            return Tile(n, lanes, 1, by_rows).loading(tuning.loads_in_flight)
     lanes, threads = power_of_two(parts_of(n, 8)), THREADS
     if by_rows and n <= WARP * tuning.lane_columns:
         lanes = power_of_two(parts_of(n, tuning.lane_columns))

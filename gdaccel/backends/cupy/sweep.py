@@ -10,8 +10,10 @@ import math
 import numpy as np
 from scipy.linalg import block_diag
 
+from gdaccel.backends import portable
 from gdaccel.backends.cupy import layout
 from gdaccel.backends.cupy.card import Card, record
+from gdaccel.backends.cupy.checks import Checks, Probe, are_close, kind_of
 from gdaccel.backends.cupy.layout import THREADS, WARP, Tile, parts_of, power_of_two
 from gdaccel.backends.cupy.transfer import Transfer
 from gdaccel.backends.cupy.tuning import SweepForm
@@ -34,7 +36,9 @@ def can_sweep(card: Card, rows: Rows, updates: Updates) -> bool:
 class Sweep:
     """One call's updates, with what they share placed on the device."""
 
-    def __init__(self, card: Card, transfer: Transfer, rows: Rows, updates: Updates) -> None:
+    def __init__(
+        self, card: Card, transfer: Transfer, rows: Rows, updates: Updates, form: SweepForm | None = None
+    ) -> None:
         self.card, self.transfer, self.rows, self.updates = card, transfer, rows, updates
         self.d, self.k = updates.decay.shape
         self.batch = int(min(updates.batch_size, updates.size))
@@ -47,20 +51,48 @@ class Sweep:
         self.mixing = None
         if basis is not None and basis.ndim == 2:
             self.mixing = transfer.upload(block_diag(1.0, basis, np.eye(self.k + _EXTRA_COLUMNS)), np.float64)
+        self.height = card.tuning.panel_values // (rows.width + _EXTRA_COLUMNS) // self.batch * self.batch
+        form = form or card.tuning.sweep_form or self._fastest_form(min(self.height, updates.size))
+        self.form: SweepForm = "one block" if form == "maps" and not self._maps_fit() else form
 
-    def run(self, theta: Floats) -> Floats:
+    def run(self, theta: Floats, checks: Checks | None) -> Floats:
         thetas, span = self.card.placed(theta.T), self.updates.span
-        height = self.card.tuning.panel_values // (self.rows.width + _EXTRA_COLUMNS)
-        for part in spans(span.start, span.stop, height - height % self.batch):
-            thetas = self._advance(self._panel(self.updates.part(part)), thetas)
+        for part in spans(span.start, span.stop, self.height):
+            thetas = self._advance(self._panel(self.updates.part(part), checks), thetas)
         return np.ascontiguousarray(thetas.get().T)
 
-    def _panel(self, updates: Updates) -> Array:
+    def _check(self, checks: Checks, rows: Rows) -> None:
+        kernels = "sweep_panel with " + (
+            "sweep_maps and apply_maps" if self.form == "maps" else "sweep_steps"
+        )
+        variant = kind_of(rows), self.d, self.form, self._step_tile()
+        checks.require(kernels, variant, lambda: self._agrees(rows))
+
+    def _agrees(self, like: Rows) -> bool:
+        """Whether these kernels take a shuffled epoch over a probe as the definition does."""
+        batch = min(self.batch, 16 * self._step_tile().slots)  # a longer one would get the same variant
+        probe = Probe(self.card, like, size=max(2 * batch + 1, 37), k=2)
+        (X, Y, w), rng, n = probe.host, probe.rng, like.X.shape[1]
+        basis = rng.random(n) if self.d == n + 1 else rng.normal(size=(n, self.d - 1)) / n
+        theta, order = probe.theta[: self.d], RowOrder.draw("shuffle", len(X), rng)
+        rates, decay = rng.random(parts_of(len(X), batch)) / (4 * self.d), rng.random(theta.shape)
+        updates = Updates(order, slice(0, len(X)), batch, rates, decay, 1.0, 1.0, probe.shift[:n], basis)
+        actual = Sweep(self.card, self.transfer, probe.rows, updates, self.form).run(theta, None)
+        Z, w = portable.design(np, X, 1.0, updates.shift, basis), np.ones(len(X)) if w is None else w
+        for rate, span in zip(rates, spans(0, len(X), batch), strict=True):
+            own = order.rows(np, span)
+            pull = portable.batch_gradient(Z[own], Y[own], w[own].astype(np.float64) / len(own), theta)
+            theta = theta - rate * (pull + decay * theta)
+        return are_close([actual], [theta])
+
+    def _panel(self, updates: Updates, checks: Checks | None) -> Array:
         xp, rows, order, span = self.card.xp, self.rows, updates.order, updates.span
         if rows.on_host or not all(array is None or is_native_float(array) for array in rows):
             which = span if order.sampling == "cyclic" else order.rows(np if rows.on_host else xp, span)
             rows = rows.take(which).map(self.transfer.whole)
             order, span = RowOrder("cyclic", updates.size), slice(0, updates.size)
+        if checks:
+            self._check(checks, rows)
         constant_rate = updates.rates.strides == (0,)
         rates = self.transfer.whole(updates.rates[:1] if constant_rate else updates.rates).astype(
             np.float64, copy=False
@@ -82,10 +114,9 @@ class Sweep:
     def _advance(self, panel: Array, thetas: Array) -> Array:
         count = len(panel)
         updates = record(panel.data.ptr, self.decays.data.ptr, count, self.d, self.k, self.batch)
-        form = self.card.tuning.sweep_form or self._fastest_form(count)
-        if form == "maps" and self._maps_fit():
+        if self.form == "maps":
             return self._by_maps(updates, count, thetas)
-        return self._by_steps(updates, count, thetas, self._step_blocks() if form == "all blocks" else 1)
+        return self._by_steps(updates, count, thetas, self._step_blocks() if self.form == "all blocks" else 1)
 
     def _fastest_form(self, count: int) -> SweepForm:
         tuning, batches = self.card.tuning, parts_of(count, self.batch)

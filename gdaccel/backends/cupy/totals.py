@@ -5,23 +5,25 @@ from gdaccel.backends.cupy.layout import THREADS, parts_of
 from gdaccel.core.rows import Array, Floats
 
 TALLY_SIZE = 3
-_COLUMNS_PER_BLOCK = 8
 
 
 class Totals:
     """Compensated sums that stay on the device, so that blocks of rows follow each other with no wait."""
 
-    def __init__(self, card: Card, width: int) -> None:
-        self._kernel = card.kernel("total", THREADS=THREADS, LANES=_COLUMNS_PER_BLOCK)
+    def __init__(self, card: Card, width: int, columns_per_block: int = 8) -> None:
+        self._kernel = card.kernel("total", THREADS=THREADS, LANES=columns_per_block)
+        self._blocks = parts_of(width, columns_per_block)
         self._sums = card.xp.zeros((2, width))
         self.width = width
 
     def add(self, partials: Array) -> None:
         """Adds the rows of a contiguous (count, width) array."""
-        self._kernel(
-            (parts_of(self.width, _COLUMNS_PER_BLOCK),), partials, len(partials), self.width, self._sums
-        )
+        self._kernel((self._blocks,), partials, len(partials), self.width, self._sums)
 
     def fetch(self) -> Floats:
         """The high parts and the low parts, on the host."""
         return self._sums.get()
+
+    def fetch_rounded(self) -> Floats:
+        """The high parts alone."""
+        return self._sums[0].get()

@@ -14,12 +14,15 @@ SweepForm: TypeAlias = Literal["maps", "one block", "all blocks"]
 class Tuning:
     loads_in_flight: int = 16  # values of X that a thread asks for before it uses one
     lane_columns: int = 4  # columns for each thread that shares a narrow row-major row
+    slow_float64_lane_columns: int = 16  # each of those threads repeats some float64 work for its row
     most_fused_targets: int = 8  # each one costs the gradient another read of X
 
     # Widths are those of [1, X, Y].
     widest_narrow_gram: int = 10
-    widest_tiled_gram: int = 176
-    narrowest_rough_gram: int = 14
+    widest_fixed_gram: int = 176
+    widest_tensor_gram: int = 400  # at most 408, for shared memory
+    widest_tiled_gram: int = 528  # at most 576
+    narrowest_rough_gram: int = 14  # for float64 data
     strip_columns: int = 128  # cuBLAS multiplies strips of the upper triangle, a multiple of this high
     panel_values: int = 1 << 24  # also the block of the portable passes
 

@@ -9,11 +9,11 @@ import numpy as np
 from gdaccel.backends.integers import on_host, shifted_values
 from gdaccel.core.doubled import two_sum
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_sums, refuse_tiny_column
-from gdaccel.core.protocols import Backend, Source
+from gdaccel.core.protocols import Backend, Schema, Source
 from gdaccel.core.rows import Floats, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
-from gdaccel.core.sums import FLOAT64_ROUNDING, ColumnSums, Gram
-from gdaccel.solvers.moments.moments import Moments, require_matrices
+from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ColumnSums, Gram
+from gdaccel.solvers.moments.moments import EPS, Moments, require_matrices
 from gdaccel.solvers.moments.summarised import SummarisedSource
 
 _SAMPLE_ROWS = 64
@@ -45,7 +45,7 @@ def measure_variances(source: Source, centred: bool) -> Moments:
 
 
 def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Moments:
-    """`rough` accepts float32 products, for a caller who will refine the result against the rows."""
+    """`rough` accepts float32 or fixed-point products, for a caller who refines the result if need be."""
     n = source.schema.features
     if isinstance(source, SummarisedSource):
         return source.moments(centred)
@@ -60,7 +60,7 @@ def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Mo
     # Not recursive: a closure that refers to itself keeps the rows alive until the next collection.
     def run(shift: Floats) -> tuple[Gram, Floats, Floats]:
         gram, squares = one_pass(shift, rough)
-        if gram.rounding > FLOAT64_ROUNDING and not _within_float32(squares / max(gram.tally[1], 1)):
+        if gram.rounding >= FLOAT32_ROUNDING and not _within_float32(gram, squares, source.schema):
             gram, squares = one_pass(shift, rough=False)
         check_sums(source, gram.tally, squares)
         return gram, gram.products[0, 1:], squares
@@ -76,8 +76,14 @@ def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Mo
     )
 
 
-def _within_float32(mean_squares: Floats) -> bool:
-    return bool(((mean_squares > _FLOAT32_RANGE[0]) & (mean_squares < _FLOAT32_RANGE[1])).all())
+def _within_float32(gram: Gram, squares: Floats, schema: Schema) -> bool:
+    n, mean_squares = schema.features, squares / max(gram.tally[1], 1)
+    within = (mean_squares > _FLOAT32_RANGE[0]) & (mean_squares < _FLOAT32_RANGE[1])
+    if not schema.weighted:
+        # A float32 column that is not constant shows in its sum or a product, even if its squares vanish.
+        empty = np.flatnonzero((squares[:n] == 0) & (schema.precision > EPS))
+        within[empty] = ~gram.products[1 + empty].any(axis=1)
+    return bool(within.all())
 
 
 def _well_shifted(

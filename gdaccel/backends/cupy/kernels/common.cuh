@@ -1,5 +1,5 @@
 // What every kernel shares. Names in capitals that no file defines, and the types Feature, Target, Weight and
-// Real, are set for each variant by card.py.
+// Real, are set for each variant by the launch code.
 
 using Index = long long;  // a Python int arrives as this
 
@@ -16,6 +16,17 @@ struct Matrix {
 __device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
 __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 __device__ constexpr int parts_of(int total, int size) { return (total + size - 1) / size; }
+
+__device__ inline double widened(double value) { return value; }
+
+// Where float64 is scarce, a conversion takes as long as a float64 product, and integer operations do it sooner.
+__device__ __forceinline__ double widened(float value) {
+    if constexpr (!SLOW_FLOAT64) return value;
+    const int bits = __float_as_int(value);
+    const float size = fabsf(value);
+    const int bias = size <= 0x1.fffffep127f ? (1023 - 127) << 20 : (2047 - 255) << 20;  // or infinite, or NaN
+    return size < 0x1p-126f ? 0 : __hiloint2double((bits >> 3 & 0x8fffffff) + bias, unsigned(bits) << 29);
+}
 
 // How many of `most` rows from `first` come before `stop`. Comparing with this saves 64-bit work for every value.
 __device__ inline int rows_left(Index first, Index stop, int most) {

@@ -1,5 +1,5 @@
 // One target's residuals and gradient from one read of X. Real is double or Doubled; blockIdx.y is the target.
-// `parameters` is [shift (n), each target's theta (n + 1)].
+// `parameters` is [shift (n), each target's theta (n + 1)]. Unless SHIFTED, the shift is zero.
 // Each block writes, for its target, [tally, squares, products (n + 1), their low parts (n + 1)].
 #include "doubled.cuh"
 #include "rows.cuh"
@@ -11,7 +11,7 @@ gradient(Rows rows, const double* parameters, double* partials) {
     const int n = rows.n, target = blockIdx.y;
     const double* theta = parameters + n + Index(target) * (n + 1);
     const double intercept = theta[0];
-    share(shift, parameters, n);
+    if constexpr (SHIFTED) share(shift, parameters, n);
     share(slope, theta + 1, n);
     __syncthreads();
 
@@ -27,23 +27,28 @@ gradient(Rows rows, const double* parameters, double* partials) {
         rows.load_weights<SLOTS>(w, first + slot(), count);
         load_tile(x, rows.X, first, rows.m, n);
 
-        Real z[UNROLL][COLUMNS], fitted[UNROLL] = {};
+        Real z[UNROLL][COLUMNS], errors[UNROLL];
+#pragma unroll
+        for (int u = 0; u < UNROLL; ++u) {
+            // The intercept meets y first: when both are large, they cancel exactly.
+            const Real offset = Real(intercept) + Real(-widened(y[u]));
+            errors[u] = lane() == 0 ? offset : Real(0);
+        }
 #pragma unroll
         for (int c = 0; c < COLUMNS; ++c) {
 #pragma unroll
             for (int u = 0; u < UNROLL; ++u) {
-                z[u][c] = Real(x[u][c]) + Real(-shift[column_of(c)]);
-                fitted[u] = fitted[u] + z[u][c] * Real(slope[column_of(c)]);
+                z[u][c] = Real(widened(x[u][c]));
+                if constexpr (SHIFTED) z[u][c] = z[u][c] + Real(-shift[column_of(c)]);
+                errors[u] = errors[u] + z[u][c] * Real(slope[column_of(c)]);
             }
         }
-        sum_over_lanes(fitted);
+        sum_over_lanes(errors);
 
 #pragma unroll
         for (int u = 0; u < UNROLL; ++u) {
-            // The intercept meets y first: when both are large, they cancel exactly.
-            const Real error = normalised(fitted[u] + (Real(intercept) + Real(-y[u])));
-            const Real residual = u * SLOTS < count ? error : Real(0);
-            const Real weighted = WEIGHTED ? residual * Real(w[u]) : residual;
+            const Real residual = u * SLOTS < count ? normalised(errors[u]) : Real(0);
+            const Real weighted = WEIGHTED ? residual * Real(widened(w[u])) : residual;
             tally.add(w[u]);
             squares[0] += high_part(weighted) * high_part(residual);
             constant[0] = constant[0] + weighted;

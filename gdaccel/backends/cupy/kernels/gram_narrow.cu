@@ -24,13 +24,13 @@ gram_narrow(Rows rows, const double* shift, double* partials) {
         for (int u = 0; u < UNROLL; ++u) {
             double z[WIDTH] = {1};
 #pragma unroll
-            for (int c = 0; c < COLUMNS; ++c) z[1 + c] = x[u][c] - shift[c];
+            for (int c = 0; c < COLUMNS; ++c) z[1 + c] = widened(x[u][c]) - shift[c];
 #pragma unroll
-            for (int j = 0; j < TARGETS; ++j) z[1 + COLUMNS + j] = y[j][u] - shift[COLUMNS + j];
+            for (int j = 0; j < TARGETS; ++j) z[1 + COLUMNS + j] = widened(y[j][u]) - shift[COLUMNS + j];
             tally.add(w[u]);
 #pragma unroll
             for (int a = 0; a < WIDTH; ++a) {
-                const double weighted = w[u] * z[a];
+                const double weighted = WEIGHTED ? widened(w[u]) * z[a] : w[u] ? z[a] : 0;
 #pragma unroll
                 for (int b = a; b < WIDTH; ++b) sums[at(a, b)] += weighted * z[b];
             }

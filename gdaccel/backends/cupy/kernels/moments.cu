@@ -23,7 +23,8 @@ moments(Rows rows, const double* shifts, double* partials) {
             tally.add(w[u]);
 #pragma unroll
             for (int c = 0; c < COLUMNS; ++c) {
-                const double raw = x[u][c], shifted = raw - shift[column_of(c)], weighted = w[u] * shifted;
+                const double raw = widened(x[u][c]), shifted = raw - shift[column_of(c)];
+                const double weighted = widened(w[u]) * shifted;
                 lengths[u] += raw * raw;
                 sums[c] += weighted;
                 squares[c] += weighted * shifted;
@@ -31,7 +32,7 @@ moments(Rows rows, const double* shifts, double* partials) {
         }
         sum_over_lanes(lengths);
 #pragma unroll
-        for (int u = 0; u < UNROLL; ++u) longest[0] = fmax(longest[0], w[u] * (1 + lengths[u]));
+        for (int u = 0; u < UNROLL; ++u) longest[0] = fmax(longest[0], widened(w[u]) * (1 + lengths[u]));
     }
 
     double* out = partials + Index(blockIdx.x) * (Tally::SIZE + 1 + 2 * n);

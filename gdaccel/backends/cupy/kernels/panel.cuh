@@ -7,7 +7,7 @@ template <bool WRITE_BY_ROWS, class Out, class Recipe>
 __device__ __forceinline__ void fill_panel(const Rows& rows, const Recipe& recipe, Index count, int width, Out* panel) {
     constexpr int CELLS = PANEL_ROWS * PANEL_COLUMNS / THREADS;
     __shared__ Index sources[PANEL_ROWS];
-    __shared__ double scales[PANEL_ROWS];
+    __shared__ Out scales[PANEL_ROWS];
     __shared__ Out cells[PANEL_ROWS][PANEL_COLUMNS + 1];
     const Index first = Index(blockIdx.x) * PANEL_ROWS;
     const int height = rows_left(first, count, PANEL_ROWS), n = rows.n;
@@ -38,7 +38,7 @@ __device__ __forceinline__ void fill_panel(const Rows& rows, const Recipe& recip
 #pragma unroll
     for (int i = 0; i < CELLS; ++i) {
         const int r = row_at(BY_ROWS, i), c = column_at(BY_ROWS, i), j = left + c - 1;
-        if (r < height && j >= 0 && j < n) cells[r][c] = scales[r] * recipe.feature(x[i], j);
+        if (r < height && j >= 0 && j < n) cells[r][c] = scales[r] * Out(recipe.feature(x[i], j));
     }
     __syncthreads();
 

@@ -16,7 +16,7 @@ predict(Matrix<Feature> X, Index m, Index n, const double* thetas, double* out) 
 #pragma unroll
         for (int c = 0; c < COLUMNS; ++c) {
 #pragma unroll
-            for (int u = 0; u < UNROLL; ++u) fitted[u] += x[u][c] * slope[column_of(c)];
+            for (int u = 0; u < UNROLL; ++u) fitted[u] += widened(x[u][c]) * slope[column_of(c)];
         }
         sum_over_lanes(fitted);
 #pragma unroll

@@ -28,7 +28,7 @@ struct Tally {
 
     __device__ void add(Weight w) {
         if (!WEIGHTED) return;
-        total += w;
+        total += widened(w);
         positive += w > 0;
         negative += w < 0;
     }

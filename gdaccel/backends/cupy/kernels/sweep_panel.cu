@@ -14,7 +14,7 @@ struct Ordered {
 
     __device__ Index source(Index i) const { return order.row(start + i); }
     __device__ double scale(Index) const { return 1; }
-    __device__ double feature(double x, int j) const { return (x - parameters[j]) * parameters[rows.n + j]; }
+    __device__ double feature(Feature x, int j) const { return (widened(x) - parameters[j]) * parameters[rows.n + j]; }
 
     __device__ double extra(unsigned i, Index source, int j) const {
         if (j < rows.k) return rows.Y(source, j);
