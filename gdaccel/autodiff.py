@@ -9,6 +9,7 @@ from gdaccel.core.rows import Array, Rows
 from gdaccel.core.settings import require_flag, require_number
 from gdaccel.inputs.arrays import Matrix
 from gdaccel.inputs.memory import schema_of
+from gdaccel.inputs.sparse import is_sparse
 from gdaccel.sources.memory import require_same_rows
 
 try:
@@ -56,6 +57,8 @@ def solve(
 
 
 def _real(value: Any, argument: str) -> Array:
+    if is_sparse(value):
+        raise TypeError(f'{argument} is sparse, which JAX does not take; gd.solve does, on "numpy" or "cupy"')
     with standard_rules():
         array = jnp.asarray(value)
     if jnp.iscomplexobj(array):

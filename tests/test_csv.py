@@ -131,7 +131,6 @@ REFUSED = {
     ),
     "text after a quote": (CLEAN.replace("Old Town", '"Old" Town'), "line 4: a quote is .* out of place"),
     "identifier": (with_column("the id", list("abcdefgh")), "identifier.*--exclude 'the id'"),
-    "many levels": ("x,price\n" + "".join(f"k{i},1\n" for i in range(2001)) * 3, "more than 2,000"),
     "dates": (with_column("sold", ["2024-01-05", "2024-01-06"]), "dates.*--exclude sold"),
     "written dates": (with_column("sold", ["5 Jan 2024", "6 Jan 2024"]), "dates.*--exclude sold"),
     "amounts": (with_column("fee", ["$5", "$7"]), "numbers with a unit, such as '\\$5'"),

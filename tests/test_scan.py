@@ -363,7 +363,6 @@ def test_mistakes_are_named(frame, tmp_path):
         (path, {"features": ["a", "y"]}, "'y' is named twice"),
         (path, {"exclude": "knid"}, "Did you mean 'kind'"),
         (path, {"categorical": "y"}, "'y' is named as categorical, but is not among the features"),
-        (path, {"categorical": "a"}, "'a' has more than 2,000 different values"),
         (path, {"features": []}, "no column left"),
         (path, {"decimal": ";"}, "decimal must be"),
         (dated, {}, "'day' holds dates.*--exclude day"),

@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -134,6 +135,7 @@ def test_paths_scores_and_calculus(rng, backend):
     assert_allclose(own.best.score(matrix, y), own.best.score(X, y), rtol=1e-10)
     for function in (gd.cost, gd.gradient):
         assert_allclose(function(matrix, y, theta, backend=backend), function(X, y, theta), rtol=1e-10)
+    assert gd.check_gradient(matrix, y, theta, backend=backend).ok
     assert_allclose(gd.hessian(matrix, backend=backend), gd.hessian(X), rtol=1e-10)
 
 
@@ -223,6 +225,8 @@ def test_other_refusals():
         gd.solve(matrix, y, backend="jax")
     with pytest.raises(TypeError, match="complex"):
         gd.solve(matrix * 1j, y)
+    with pytest.raises(ValueError, match="column 1, holds integers past"):
+        gd.solve(sparse.csr_array([[2**60, 2**60], [0, 2**60 + 1], [0, 2**60 + 5]]), y)
     matrix.coords = (np.array([0, 1, 7]), matrix.col)
     with pytest.raises(ValueError, match="not a well-formed"):
         gd.solve(matrix, y)
@@ -248,3 +252,11 @@ def test_memory_follows_the_non_zeros(rng):
     assert peak < 8 * 80 * n
     least = np.var(X @ beta - y) / 2 + l2 * beta @ beta / 2
     assert_allclose(np.mean((fit.predict(X) - y) ** 2) / 2 + l2 * fit.coef @ fit.coef / 2, least, rtol=1e-8)
+
+
+def test_dask_blocks_may_be_sparse(rng):
+    X, y = table(rng)
+    blocks = da.from_array(X, chunks=(250, 12)).map_blocks(sparse.csr_array)
+    fit = gd.solve(blocks, da.from_array(y, chunks=170))
+    assert_allclose(fit.theta, gd.solve(X, y).theta, rtol=1e-10)
+    assert_allclose(fit.predict(blocks).compute(), fit.predict(X), rtol=1e-10)

@@ -110,7 +110,7 @@ def check_gradient(
     def compare(own: Backend, rows: Rows) -> _Comparison:
         total = _Comparison(np.zeros_like(at), np.zeros_like(at))
         for block in rows.blocks(max(1, _BLOCK_VALUES // rows.width)):
-            block = block.map(own.to_host)
+            block = block.map(own.to_host).map(np.asarray)
             magnitudes = Rows(abs(block.X.astype(np.float64)), -abs(block.Y.astype(np.float64)), block.w)
             differentiated = differentiator.gradient(block, origin, at).products
             total = total.merge(

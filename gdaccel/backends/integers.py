@@ -12,6 +12,8 @@ LARGEST_EXACT = 2**53
 # Without these bits, any 64-bit integer is a float64.
 _LOW_BITS = 2047
 _SAMPLED_ROWS = 16
+# Of the magnitude. In a wider range, rounding moves a value by under a billionth of that range.
+_NARROW_RANGE = 1e-7
 # Each takes the rows and then a shift. Those of the second kind go on with θ, whose first row shifts y.
 _SHIFTED_PASSES = ("moments", "gram", "project", "leave_one_out")
 _RESIDUAL_PASSES = ("gradient", "gradients", "doubled_gradient", "scatter")
@@ -43,6 +45,14 @@ class _Shifted(Columns):
 
 def is_long(dtype: Any) -> bool:
     return bool(dtype.kind in "iu" and dtype.itemsize == 8)
+
+
+def is_blurred(lowest: Any, highest: Any) -> Any:
+    """Whether rounding to float64 would take digits that matter from integers in this range."""
+    magnitude = np.maximum(abs(np.float64(lowest)), abs(np.float64(highest)))
+    return (magnitude > LARGEST_EXACT) & (
+        np.float64(highest) - np.float64(lowest) < _NARROW_RANGE * magnitude
+    )
 
 
 def kept_exact(backend: Backend, matrix: Array) -> Array:

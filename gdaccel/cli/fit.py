@@ -46,7 +46,7 @@ def fit(
         list[str] | None, typer.Option(help=f"Features of numbers that become indicators. {_LIST}")
     ] = None,
     weights: Annotated[str | None, typer.Option(help="The column of sample weights.")] = None,
-    solver: Annotated[str, typer.Option(help=", ".join(SOLVERS))] = "normal",
+    solver: Annotated[str, typer.Option(help=", ".join(SOLVERS))] = "auto",
     backend: Annotated[str, typer.Option(help="numpy, cupy or jax")] = "numpy",
     l2: Annotated[float, typer.Option(help="The ridge penalty.")] = 0.0,
     cov: Annotated[
@@ -87,14 +87,14 @@ def fit(
         data = gd.scan(paths, outcome, exclude=[*excluded, groups], **options)
     runner = _runner(backend, solver, paths, data)
     model = gd.solve(data, solver=solver, backend=runner, l2=l2)
-    if solver == "normal" and cov == "classical":
+    if model.rank is not None and cov == "classical":
         summary = model.summary()
     else:
         summary = model.summary(data, cov=cov, groups=groups, backend=runner)
     if output is not None:
         model.save(output)
     if plot is not None:
-        save_figure(gd.plot({solver: model}), plot)
+        save_figure(gd.plot({"fit" if solver == "auto" else solver: model}), plot)
     print(json.dumps(json_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
     if set_aside:
         note(
@@ -125,7 +125,7 @@ def _is_feature_by_default(data: Scan, name: str, declared: list[str]) -> bool:
 def _runner(backend: str, solver: str, paths: list[Path], data: Scan) -> str | Backend:
     if (
         backend == "numpy"
-        and solver in ("normal", "batch")
+        and solver in ("auto", "normal", "batch")
         and sum(path.stat().st_size for path in paths) <= _SMALL_BYTES
         and data.rows * len(feature_names(data.encoding)) <= _SMALL_VALUES
     ):

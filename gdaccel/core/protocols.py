@@ -28,6 +28,7 @@ class Backend(Protocol):
 
     name: str
     autodiff: bool
+    takes_sparse: bool
 
     def describe(self) -> str:
         """The library's version and the device, for people."""

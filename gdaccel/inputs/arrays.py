@@ -8,7 +8,7 @@ from gdaccel.backends import backend_for
 from gdaccel.backends.integers import is_long
 from gdaccel.core.protocols import EXACT
 from gdaccel.core.rows import Array, Columns, Floats
-from gdaccel.inputs.sparse import is_sparse, read_sparse
+from gdaccel.inputs.sparse import EncodedFrame, is_sparse, read_sparse
 
 _NUMERIC_KINDS = "biuf"
 # Each of these converts to a float, but a date or a duration would do so in whatever unit it happens to have.
@@ -30,6 +30,8 @@ def read_argument(data: Any, argument: str) -> Matrix:
     if type(data).__name__.endswith("Tracer"):
         raise TypeError(f"{argument} is traced by JAX; under jit, grad or vmap, use gdaccel.autodiff.solve")
     if not isinstance(data, list | tuple | range):
+        if isinstance(data, EncodedFrame):
+            return Matrix(data.features, data.names)
         if is_sparse(data):
             return Matrix(_sparse(data, argument))
         if hasattr(data, "tocsr") or getattr(data, "is_sparse", False) or hasattr(data, "nse"):

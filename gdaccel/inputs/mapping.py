@@ -14,6 +14,7 @@ from gdaccel.core.rows import Array
 from gdaccel.inputs.arrays import read_argument
 from gdaccel.inputs.memory import as_features
 from gdaccel.inputs.opening import kind_of
+from gdaccel.inputs.sparse import original
 from gdaccel.sources.tables.scan import Scan
 
 # From a backend and a block of features, to an array with a row for each of the block's.
@@ -43,7 +44,7 @@ def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
     # Reading takes far longer than the function, so loading Numba would never be repaid.
     backend = NumpyBackend(compiled=False)
     for X, complete in scan.feature_blocks():
-        values = function(backend, X)
+        values = function(backend.for_block(X), X)
         if complete is not None:
             given, values = values, np.full((len(complete), *values.shape[1:]), np.nan)
             values[complete] = given
@@ -53,7 +54,7 @@ def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
 def _map_memory(function: RowFunction, X: Any) -> Any:
     values = read_argument(X, "X").values
     backend = backend_for(values)
-    return _in_library_of(X, function(backend, as_features(backend, values)))
+    return _in_library_of(original(X), function(backend, as_features(backend, values)))
 
 
 def _in_library_of(X: Any, result: Any) -> Any:

@@ -18,8 +18,10 @@ def matched_features(
     if kind == "scan":
         return X.encoded_as(model_encoding(names, encoding), targets)
     if encoding is not None and (kind != "dask" or any(term.levels for term in encoding)):
-        from gdaccel.inputs.indicators import with_indicators
+        from gdaccel.inputs.indicators import sparsely_encoded, with_indicators
 
+        if (encoded := sparsely_encoded(X, encoding)) is not None:
+            return encoded
         X = with_indicators(X, encoding)
     return matched_by_name(X, names, "X")
 

@@ -11,6 +11,7 @@ from gdaccel.core.rows import Array, Rows, is_on_host
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.inputs.arrays import Matrix, read_argument, storage_precision
 from gdaccel.inputs.pairing import require_same_order
+from gdaccel.inputs.sparse import EncodedFrame, refuse_blurred_integers
 from gdaccel.sources.memory import MemorySource, require_same_rows
 
 
@@ -26,12 +27,16 @@ def read_arguments(X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Matrix, 
 
 
 def open_memory(X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> MemorySource:
-    arguments = read_arguments(X, y, sample_weight)
-    return memory_source(resolve_backend(backend, arguments[0].values), *arguments)
+    features, targets, weights = read_arguments(X, y, sample_weight)
+    if isinstance(X, EncodedFrame) and not resolve_backend(backend, np.empty(0)).takes_sparse:
+        features = Matrix(X.features.toarray(), X.names)
+    return memory_source(resolve_backend(backend, features.values), features, targets, weights)
 
 
 def memory_source(backend: Backend, X: Matrix, y: Matrix, weights: Matrix | None) -> MemorySource:
     """Checks the shapes, and brings y and the weights to where X is."""
+    if isinstance(X.values, SparseMatrix):
+        refuse_blurred_integers(X.values)
     features = as_features(backend, X.values)
     if features.shape[0] == 0:
         raise ValueError("X has no rows")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gdaccel.inputs.sparse import original
+
 
 def require_same_order(arguments: dict[str, Any]) -> None:
     """Raises ValueError if two pandas arguments hold the same row labels in different orders."""
@@ -18,6 +20,7 @@ def require_same_order(arguments: dict[str, Any]) -> None:
 
 def index_of(data: Any) -> Any:
     """The index of a pandas-like frame or series in memory, or None."""
+    data = original(data)
     return data.index if hasattr(type(data), "iloc") and not hasattr(type(data), "__dask_graph__") else None
 
 

@@ -1,13 +1,29 @@
 """SciPy's and CuPy's sparse matrices as blocks. Indices are checked first, since no kernel checks them."""
 
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from gdaccel.backends.integers import LARGEST_EXACT, is_blurred, is_long
 from gdaccel.core.rows import Array
 from gdaccel.core.sparse import SparseMatrix
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedFrame:
+    """A user's frame, and the features that a model's encoding makes of it."""
+
+    frame: Any
+    features: SparseMatrix
+    names: tuple[str, ...]
+
+
+def original(data: Any) -> Any:
+    """What the user passed."""
+    return data.frame if isinstance(data, EncodedFrame) else data
 
 
 def is_sparse(data: Any) -> bool:
@@ -73,3 +89,21 @@ def _compressed_shape(matrix: Any) -> tuple[int, int]:
     rows, columns = (1, *matrix.shape)[-2:]
     height, width = getattr(matrix, "blocksize", (1, 1))
     return (columns, rows) if matrix.format == "csc" else (rows // height, columns // width)
+
+
+def refuse_blurred_integers(X: SparseMatrix) -> None:
+    """The sparse passes read floats, whereas the dense ones subtract a shift from the integers themselves."""
+    if not (
+        X.on_host
+        and X.nnz
+        and is_long(X.dtype)
+        and max(int(X.data.max()), -int(X.data.min())) > LARGEST_EXACT
+    ):
+        return
+    matrix = X.to_scipy().tocsc()
+    lowest, highest = matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()
+    if len(blurred := np.flatnonzero(is_blurred(lowest, highest) & (lowest != highest))):
+        raise ValueError(
+            f"X, column {blurred[0]}, holds integers past 2⁵³ whose differences float64 would blur; "
+            "subtract a constant from that column, or pass X as a dense array"
+        )

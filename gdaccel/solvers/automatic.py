@@ -16,6 +16,8 @@ _PENALISED_STEPS = 50
 # Up to here the exact answer is worth having. Without a penalty, it alone brings the rank, the standard
 # errors and the smallest ‖β‖.
 _NEGLIGIBLE, _NEGLIGIBLE_UNPENALISED = 0.01, 2.0
+# Each step of descent may read a scan's files again.
+_MOST_FEATURES_READ_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ def _matrices_fit(problem: Problem) -> bool:
 
 def _descent_is_cheaper(problem: Problem, controls: Controls) -> bool:
     schema, m = problem.source.schema, problem.source.size
-    # Rows that have not been counted are in files, where each step of descent would read them again.
     if schema.row_length is None or m is None:
+        return False
+    if schema.encoding is not None and schema.features <= _MOST_FEATURES_READ_ONCE:
         return False
     n, length, penalised = schema.features, schema.row_length, bool(problem.penalty.l2.all())
     normal = _PAIR * m * length**2 / 2 + _FACTORING * min(m, n) ** 2 * n

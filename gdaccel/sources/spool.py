@@ -11,6 +11,8 @@ import numpy as np
 
 from gdaccel.backends.integers import LongColumns
 from gdaccel.core.rows import Array, Integers, Rows, spans
+from gdaccel.core.sparse import SparseMatrix
+from gdaccel.sources.indicators import entries_of, equal_rows
 
 # A mixed block is made of this many runs of rows, from all over the file.
 _RUNS_PER_BLOCK = 64
@@ -25,8 +27,7 @@ class Spool:
         self._rows = 0
         for block in blocks:
             if not self._rows:
-                self._block_rows = block.size
-                named = {name: part for name, part in block._asdict().items() if part is not None}
+                self._block_rows, self._features, named = block.size, block.X.shape[1], _fields(block)
                 self._record = np.dtype([(name, _row_type(part)) for name, part in named.items()], align=True)
             self._write(block)
             self._rows += block.size
@@ -43,8 +44,7 @@ class Spool:
 
     def _write(self, block: Rows) -> None:
         records = np.zeros(block.size, self._record)
-        for name in self._record.names or ():
-            part = getattr(block, name)
+        for name, part in _fields(block).items():
             records[name] = np.rec.fromarrays(part.columns) if isinstance(part, LongColumns) else part
         try:
             self._file.write(records.view(np.uint8).data)
@@ -62,7 +62,18 @@ class Spool:
             filled += (
                 self._file.readinto(records[filled : filled + length].view(np.uint8).data) // records.itemsize
             )
-        return Rows(*(_matrix(records[name][:filled]) for name in self._record.names or ()))
+        parts = {name: _matrix(records[name][:filled]) for name in self._record.names or ()}
+        if "columns" in parts:
+            parts["X"] = equal_rows(parts["X"], parts.pop("columns"), self._features)
+        return Rows(**parts)
+
+
+def _fields(block: Rows) -> dict[str, Array]:
+    """Arrays with a row for each of the block's. A sparse X must have rows of equal length."""
+    fields = {name: part for name, part in block._asdict().items() if part is not None}
+    if isinstance(block.X, SparseMatrix):
+        fields["X"], fields["columns"] = entries_of(block.X)
+    return fields
 
 
 def _row_type(part: Array) -> np.dtype:

@@ -40,6 +40,7 @@ def _on_card(method: _Method) -> _Method:
 
 class CupyBackend(BlockwiseBackend):
     name = "cupy"
+    takes_sparse = True
 
     def __init__(self, card: Card) -> None:
         self.card, self.checks, self._transfer = card, Checks(card), Transfer(card)

@@ -34,6 +34,7 @@ _WIDEST_MAPPED = 24
 
 class NumpyBackend(BlockwiseBackend):
     name = "numpy"
+    takes_sparse = True
     block_values = 1 << 17
 
     def __init__(self, *, compiled: bool | None = None) -> None:

@@ -38,6 +38,8 @@ class SparseBackend(BlockwiseBackend):
     A pass that is not defined here runs in its dense form, on a bounded number of rows at a time.
     """
 
+    takes_sparse = True
+
     def __init__(self, dense: Any) -> None:
         self.dense, self.name, self.block_values = dense, dense.name, dense.block_values
 

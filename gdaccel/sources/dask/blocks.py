@@ -12,6 +12,7 @@ from dask.base import collections_to_expr, get_scheduler
 from dask.core import flatten
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
+from scipy.sparse import csr_array, issparse, vstack
 
 from gdaccel.core.rows import Array
 from gdaccel.sources.memory import require_same_rows
@@ -95,6 +96,8 @@ def template(collection: Any) -> Any:
     if not is_array(collection):
         return collection._meta
     meta = collection._meta
+    if issparse(meta):
+        return csr_array((0, *collection.shape[1:]), dtype=meta.dtype)
     if collection.ndim == 0 or not hasattr(meta, "__dlpack__"):
         return meta
     return meta.reshape((0, *collection.shape[1:]))
@@ -127,7 +130,7 @@ def scattered(graph: Graph, argument: str, values: Array, features: Blocks) -> B
 
 
 def _count(block: Any) -> int:
-    return len(block)
+    return int(block.shape[0])
 
 
 def _cut(block: Any, start: int, stop: int) -> Array:
@@ -135,6 +138,8 @@ def _cut(block: Any, start: int, stop: int) -> Array:
 
 
 def _join(pieces: list[Array]) -> Array:
+    if issparse(pieces[0]):
+        return vstack(pieces, format="csr")
     if not hasattr(pieces[0], "iloc"):
         return np.concatenate(pieces)
     from dask.dataframe.dispatch import concat

@@ -16,7 +16,7 @@ from gdaccel.sources.tables.formats.table import EMPTY, NUMBERS, TEXT, UNTYPED, 
 from gdaccel.sources.tables.totals import Totals
 
 # Small enough to be in the cache still when a pass reads it, and large enough to hide Python's overhead.
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES, _MOST_BLOCK_VALUES = 1 << 20, 1 << 24
 _BLOCK_ROWS = (1 << 11, 1 << 16)
 
 
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
 
 def block_rows(width: int) -> int:
     fewest, most = _BLOCK_ROWS
-    return min(most, max(fewest, _BLOCK_VALUES // width // fewest * fewest))
+    return min(most, max(fewest, _BLOCK_VALUES // width // fewest * fewest), 1 + _MOST_BLOCK_VALUES // width)
 
 
 def read_batches(tables: Sequence[Table], fields: Sequence[Field]) -> Iterator[Batch]:

@@ -30,10 +30,7 @@ def levels_fault(counts: dict[str, int], declared: bool, all_rows: bool) -> str 
         if fault := not_labels_fault(counts):
             return fault
         if all_rows and (len(levels) > max(rows / 2, _FEW_LEVELS) or len(levels) == rows > 2):
-            return (
-                f"looks like free text or an identifier: it has {len(levels):,} different values "
-                f"in {rows:,} rows, such as {quote(levels[0])}; to use it, name it in --categorical"
-            )
+            return identifier_fault(levels, rows)
     spellings: dict[str, str] = {}
     for level in levels:
         key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").strip("\0").split())
@@ -41,6 +38,13 @@ def levels_fault(counts: dict[str, int], declared: bool, all_rows: bool) -> str 
         if len(key) > 2 and spellings.setdefault(key, level) != level:
             return f"spells one level two ways, {listing([spellings[key], level])}; make them agree to use it"
     return None
+
+
+def identifier_fault(levels: Collection[str], rows: int) -> str:
+    return (
+        f"looks like free text or an identifier: it has {len(levels):,} different values "
+        f"in {rows:,} rows, such as {quote(next(iter(levels)))}; to use it, name it in --categorical"
+    )
 
 
 def marker_fault(levels: Collection[str], markers: Collection[str]) -> str | None:

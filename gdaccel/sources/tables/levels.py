@@ -3,19 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow.compute as pc
 
-from gdaccel.core.encoding import MISSING, Encoding, Term, feature_names, level_names, quote
+from gdaccel.core.encoding import MISSING, Encoding, Term, feature_names, level_names
 from gdaccel.sources.tables.batches import CellError, Field, Labels, read_batches
 from gdaccel.sources.tables.complete_rows import CompleteRows, Pass
 from gdaccel.sources.tables.formats.numbers import is_number, unquoted
 from gdaccel.sources.tables.formats.table import EMPTY, LISTS, NUMBERS, TEXT, UNTYPED, Table
-from gdaccel.sources.tables.level_checks import levels_fault, marker_fault, not_labels_fault
+from gdaccel.sources.tables.level_checks import identifier_fault, levels_fault, marker_fault, not_labels_fault
 from gdaccel.sources.tables.selection import Selection, unusable_error
 
-MOST_LEVELS = 2000
+# From this many levels, a column that still has one for every other row is refused without reading on.
+_IDENTIFIER_LEVELS = 100_000
 _DIGITS = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # Once one column is refused, the search for others must not take as long as a large fit.
 _ROWS_AFTER_A_FAULT = 1 << 20
@@ -27,7 +29,7 @@ class _LevelCounts(Labels):
     def __init__(self, tables: Sequence[Table], name: str, declared: bool) -> None:
         super().__init__(declared and not is_stored_as_text(tables, name))
         self.name, self.declared = name, declared
-        self.counts, self.missing = np.zeros(MOST_LEVELS, np.int64), 0
+        self.counts, self.missing = np.zeros(0, np.int64), 0
 
     def levels(self) -> Counter[str]:
         """The rows of each level."""
@@ -37,9 +39,12 @@ class _LevelCounts(Labels):
             levels[name] += count
         return levels
 
-    def overflow(self) -> str:
-        fault = None if self.declared else not_labels_fault(dict.fromkeys(self.codes, 1))
-        return fault or f"has more than {MOST_LEVELS:,} different values, such as {quote(min(self.codes))}"
+    def early_fault(self, rows: int) -> str | None:
+        if self.declared or len(self.codes) <= max(_IDENTIFIER_LEVELS, rows / 2):
+            return None
+        return not_labels_fault(dict.fromkeys(islice(self.codes, 1000), 1)) or identifier_fault(
+            self.codes, rows
+        )
 
 
 def find_encoding(
@@ -116,11 +121,12 @@ def _survey(
     places = {at: field.levels for at, field in enumerate(fields) if isinstance(field.levels, _LevelCounts)}
     coded = {each.name: each for each in places.values()}
     for batch in read_batches(tables, fields):
-        if full := {name: each.overflow() for name, each in coded.items() if len(each.codes) > MOST_LEVELS}:
-            return counts, full
-        columns = counts.add(batch)
+        columns, seen = counts.add(batch), counts.rows + counts.dropped
+        if early := {name: fault for name, each in coded.items() if (fault := each.early_fault(seen))}:
+            return counts, early
         for at, each in places.items():
-            each.counts += np.bincount(columns[at], minlength=MOST_LEVELS)
+            before, each.counts = each.counts, np.bincount(columns[at], minlength=len(each.codes))
+            each.counts[: len(before)] += before
             each.missing += int(np.count_nonzero(batch.columns[at] == MISSING))
         if partial := refused and counts.rows > _ROWS_AFTER_A_FAULT:
             break

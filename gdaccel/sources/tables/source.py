@@ -11,10 +11,18 @@ from gdaccel.backends.integers import LongColumns, is_long, reader_of
 from gdaccel.core.encoding import Encoding, Term, feature_names
 from gdaccel.core.protocols import EXACT, Backend, Schema, Source
 from gdaccel.core.rows import Rows
+from gdaccel.sources.indicators import (
+    features_of,
+    long_integers,
+    sparse_block_rows,
+    sparse_features,
+    stacked,
+    suits_sparse_blocks,
+)
 from gdaccel.sources.memory import MemorySource
 from gdaccel.sources.streamed import StreamedSource
 from gdaccel.sources.tables.batches import block_rows
-from gdaccel.sources.tables.blocks import features_of, long_integers, regrouped
+from gdaccel.sources.tables.blocks import regrouped
 from gdaccel.sources.tables.complete_rows import CompleteRows
 
 # Rows that fit in this are read once and kept.
@@ -39,10 +47,14 @@ def open_rows(rows: CompleteRows, encoding: Encoding, flat_target: bool, backend
         feature_names=names,
         encoding=encoding,
         target_names=targets if len(targets) > 1 else None,
+        row_length=len(encoding) if backend.takes_sparse and suits_sparse_blocks(rows, encoding) else None,
     )
     recorded = sum(table.rows or 0 for table in rows.tables)
+    kept_rows = KEPT_BYTES // (8 * (1 + schema.features + schema.targets))
+    kept_rows = 2 * sparse_block_rows(encoding) if schema.sparse else kept_rows
     blocks, first, count = (read := partial(_read_blocks, rows, schema, dtype))(), list[Rows](), 0
     for block in blocks:
+        backend = backend.for_block(block.X)
         if not first and (reader := reader_of(backend, block)) is not backend:
             columns = block.X.columns if isinstance(block.X, LongColumns) else [block.X]
             longs = [is_long(column.dtype) for column in columns]
@@ -50,12 +62,12 @@ def open_rows(rows: CompleteRows, encoding: Encoding, flat_target: bool, backend
         first.append(block)
         count += block.size
         # Wide data is solved without an n × n matrix, but only if its rows are counted in advance.
-        is_large = 8 * block.width * max(count, recorded) > KEPT_BYTES and count > len(names)
+        is_large = max(count, recorded) > kept_rows and count > len(names)
         if is_large or (reader is not backend and len(first) > 1):  # joining would round long integers
             return StreamedSource(reader, schema, read, rows.known_size, chain(iter(first), blocks))
     if len(first) == 1:
         return MemorySource(reader, schema, first[0])
-    X, Y, w = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*first, strict=True))
+    X, Y, w = (None if parts[0] is None else stacked(parts) for parts in zip(*first, strict=True))
     return MemorySource(backend, schema, Rows(X, Y, w))
 
 
@@ -63,10 +75,15 @@ def _read_blocks(rows: CompleteRows, schema: Schema, dtype: type) -> Iterator[Ro
     """Blocks ignore where files and batches end, so that sums repeat bit for bit."""
     encoding, exact = schema.encoding or (), None
     targets = tuple(Term(field.name) for field in rows.fields if field.role == "target")
-    for pieces in regrouped(rows, block_rows(schema.features + schema.targets)):
+    size = sparse_block_rows(encoding) if schema.sparse else block_rows(schema.features + schema.targets)
+    for pieces in regrouped(rows, size):
         outcomes = [piece[len(encoding) :] for piece in pieces]
         exact = exact or (long_integers(pieces[0]), long_integers(outcomes[0]))
-        X = features_of(pieces, encoding, dtype, exact[0])
+        X = (
+            sparse_features(pieces, encoding)
+            if schema.sparse
+            else features_of(pieces, encoding, dtype, exact[0])
+        )
         Y = features_of(outcomes, targets, np.float64, exact[1]) if targets else np.zeros((X.shape[0], 1))
         w = np.concatenate([piece[-1] for piece in pieces], dtype=np.float64) if schema.weighted else None
         yield Rows(X, Y, w)
