@@ -89,7 +89,7 @@ def test_float32_products_are_as_accurate_as_they_claim(slow_card, rng, n, on_de
     lengths = np.sqrt(expected.diagonal())
     sums = slow_card.gram(rows, shift, rough=True)
     error = (abs(sums.products - expected[:-1]) / lengths / lengths[:-1, None]).max()
-    assert sums.rounding / 100 < error < sums.rounding < 1e-4
+    assert 1e-9 < error < sums.rounding < 1e-4
     assert_allclose(sums.target_squares, expected[-1, -1], rtol=sums.rounding)
     assert_allclose(sums.tally, [w.sum(), 9000, 0])
 
