@@ -43,16 +43,16 @@ def bare_formula(job: Job, table: Table, backend: Any) -> Callable[[], Floats] |
         gram, cross = map(backend.to_host, products(X, y))
         return _steps_on(gram, cross, job.steps)
 
-    formula = {
+    formulas: dict[str, Callable[[], Array]] = {
         "normal": partial(normal, X, y),
         "gradient": partial(gradient, X, y, planted),
         "precomputed": descend_on_products,
         "passes": partial(descend, partial(gradient, X, y)),
-    }[job.kind]
+    }
 
     def run() -> Floats:
         with scope(), np.errstate(all="ignore"):
-            return np.asarray(backend.to_host(formula()))
+            return np.asarray(backend.to_host(formulas[job.kind]()))
 
     return run
 

@@ -61,7 +61,8 @@ def _processor() -> str:
 
 def _cards_and_driver() -> tuple[str, str]:
     """From nvidia-smi, which answers even where CuPy cannot run, and from CuPy."""
-    cards, driver = [], []
+    cards: list[str] = []
+    driver: list[str] = []
     with suppress(OSError, subprocess.SubprocessError):
         query = subprocess.run(
             _CARD_QUERY, capture_output=True, text=True, check=True, timeout=_QUERY_SECONDS
