@@ -3,6 +3,7 @@
 from gdaccel.api.accumulator import Accumulator
 from gdaccel.api.calculus import Convexity, GradientCheck, check_gradient, convexity, cost, gradient, hessian
 from gdaccel.api.load import load
+from gdaccel.api.many_fits import solve_groups, solve_rolling
 from gdaccel.api.paths import RidgeChoice, RidgePath, ridge_path, tune_ridge
 from gdaccel.api.plot import plot
 from gdaccel.api.solve import solve
@@ -10,6 +11,7 @@ from gdaccel.backends import available_backends, get_backend
 from gdaccel.core.errors import BackendUnavailableError, ConvergenceWarning, DivergenceError
 from gdaccel.core.history import History
 from gdaccel.core.migrations import register_old_modules
+from gdaccel.results.fits import Fits
 from gdaccel.results.inference.summary import Summary
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.descent.batch import BatchGD
@@ -28,6 +30,7 @@ __all__ = [
     "ConvergenceWarning",
     "Convexity",
     "DivergenceError",
+    "Fits",
     "GradientCheck",
     "History",
     "InverseScaling",
@@ -50,6 +53,8 @@ __all__ = [
     "ridge_path",
     "scan",
     "solve",
+    "solve_groups",
+    "solve_rolling",
     "tune_ridge",
 ]
 

@@ -29,6 +29,8 @@ CALLS = {
     "cluster": lambda X, y, Y, labels: gd.solve(X, y).summary(X, y, cov="cluster", groups=labels).std_error,
     "check": lambda X, y, *_: gd.check_gradient(X, y, THETA).autodiff,
     "folds": lambda X, y, Y, labels: gd.ridge_path(X, y, [0.1, 1], cv=labels).cv_loss,
+    "groups": lambda X, y, Y, labels: gd.solve_groups(X, y, labels).predict(X, labels),
+    "rolling": lambda X, y, *_: gd.solve_rolling(X, y, 20).theta,
     "accumulator": lambda X, y, *_: gd.Accumulator().update(X, y).solve().theta,
     "estimator": lambda X, y, *_: RidgeCV().fit(X, y).coef_,
 }

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gdaccel.core.doubled import two_sum
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Array, Columns, Floats, Integers, Rows
 
@@ -88,6 +89,14 @@ def shifted_values(rows: Rows, shift: Floats) -> Floats:
         else:
             np.subtract(part, shift[columns], out=values[:, columns])
     return values
+
+
+def split_exactly(column: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The nearest float64 values, and what is left."""
+    if not is_long(column.dtype):
+        return column.astype(np.float64), np.zeros(len(column))
+    low = column & _LOW_BITS
+    return two_sum((column - low).astype(np.float64), low.astype(np.float64))
 
 
 def _minus(column: NDArray[Any], shift: float) -> NDArray[Any]:

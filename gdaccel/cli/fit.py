@@ -21,11 +21,13 @@ from gdaccel.cli.file_options import (
     read_options,
     save_figure,
 )
+from gdaccel.cli.fit_by import check_by_options, write_fits
 from gdaccel.cli.fit_report import json_report
 from gdaccel.cli.output import note
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice
+from gdaccel.inputs.matching import without_labels
 from gdaccel.results.inference.summarise import COVARIANCES
 from gdaccel.sources.tables.files import find_files
 from gdaccel.sources.tables.scan import Scan
@@ -36,6 +38,7 @@ _SMALL_BYTES, _SMALL_VALUES = 1 << 25, 1 << 22
 
 
 def fit(
+    context: typer.Context,
     files: Files,
     target: Annotated[list[str], typer.Option(help="The column to predict, or several.")],
     features: Annotated[
@@ -59,6 +62,10 @@ def fit(
             "It is a feature only if --features or --categorical names it."
         ),
     ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(help="Fit each group with this column's label apart, and write a row for each."),
+    ] = None,
     decimal: Decimal = None,
     separator: Separator = None,
     no_header: NoHeader = False,
@@ -69,6 +76,8 @@ def fit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Fit a linear model to files, and print its summary."""
+    if by is not None:
+        check_by_options(context, output)
     cov = _covariance(cov, groups)
     paths = find_files(files)
     check_outputs([output, plot], paths)
@@ -82,6 +91,10 @@ def fit(
     outcome = targets[0] if len(targets) == 1 else targets
     options = {"features": listed or None, "categorical": declared, "weights": weights, **reading}
     data = gd.scan(paths, outcome, exclude=excluded, **options)
+    if by is not None:
+        data = without_labels(data, by)
+        write_fits(data, by, backend, l2, output, as_json)
+        return _note_losses_and_files(data, output)
     set_aside = groups is not None and not listed and _is_feature_by_default(data, groups, declared)
     if groups is not None and set_aside:
         data = gd.scan(paths, outcome, exclude=[*excluded, groups], **options)
@@ -100,10 +113,14 @@ def fit(
         note(
             f"{groups!r} labels the clusters, and is not a feature. Name it in --features to use it as both."
         )
+    _note_losses_and_files(data, output, plot)
+
+
+def _note_losses_and_files(data: Scan, *paths: Path | None) -> None:
     if dropped := data.rows_dropped:
         lacking = ", ".join(f"{name} ({count:,})" for name, count in data.dropped_by.items())
         note(f"Dropped {dropped:,} of {data.rows + dropped:,} rows for missing values in {lacking}.")
-    for path in filter(None, [output, plot]):
+    for path in filter(None, paths):
         note(f"Saved {path}")
 
 

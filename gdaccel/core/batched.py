@@ -6,6 +6,7 @@ without subtraction, and their 32 digits leave no need to refine a solution agai
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -55,14 +56,32 @@ class Eliminated(NamedTuple):
     means: Floats  # (n + 2, fits), with Σ w in the constant's place
     squares: Floats  # (n + 1, fits): of [x, y], about the means
     kept: Floats  # (n, fits): 1, or 0 for a feature that was skipped
+    mean_lows: Floats  # (n + 1, fits): what rounding took from the means
     tally: Floats  # (2, fits): the counts of positive and of negative weights
 
     @classmethod
     def split(cls, values: Floats, features: int) -> "Eliminated":
-        return cls(*np.split(values, np.cumsum([entries(features), features + 2, features + 1, features])))
+        sizes = entries(features), features + 2, features + 1, features, features + 1
+        return cls(*np.split(values, np.cumsum(sizes)))
 
     def take(self, fits: Integers) -> "Eliminated":
         return Eliminated(*(part[:, fits] for part in self))
+
+
+class Triangle(NamedTuple):
+    """Entry e of a summary is (rows[e], columns[e]) of its matrix, and (i, j) is entry places[i, j]."""
+
+    rows: Integers
+    columns: Integers
+    places: Integers
+
+
+@cache
+def triangle(features: int) -> Triangle:
+    rows, columns = np.triu_indices(features + 2)
+    places = np.empty((features + 2, features + 2), dtype=np.int64)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return Triangle(rows, columns, places)
 
 
 def entries(features: int) -> int:
@@ -76,11 +95,13 @@ def summary_size(features: int) -> int:
 
 
 def eliminated_size(features: int) -> int:
-    return entries(features) + 3 * features + 5
+    return entries(features) + 4 * features + 6
 
 
 class BatchedPasses(Protocol):
     """For one number of features and one target. Use them inside their backend's `scope`.
+
+    After its n features, X may have n + 1 more columns: what rounding to float64 took from [x, y].
 
     A method that changes a table returns it, and the table passed in must not be used again. No slot may be
     written twice in one call, nor be both written and read for another slot.

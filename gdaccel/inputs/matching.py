@@ -1,5 +1,6 @@
 """Gives new rows the columns that a model was fitted with."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,21 @@ def matched_by_name(data: Any, names: tuple[str, ...] | None, argument: str) -> 
     return (
         data[list(select_columns(example, names, argument).columns)] if hasattr(example, "columns") else data
     )
+
+
+def without_labels(X: Any, column: Any) -> Any:
+    """A scan that no longer takes this column of labels as a feature by default; anything else, unchanged."""
+    if (
+        not isinstance(column, str)
+        or kind_of(X) != "scan"
+        or X._listed is not None
+        or X._encoding is not None
+    ):
+        return X
+    own = X.find_column(column)
+    if own not in X.features or own in map(X.find_column, X._categorical):
+        return X
+    return replace(X, _excluded=[*X._excluded, column])
 
 
 def model_encoding(names: tuple[str, ...], encoding: Encoding | None) -> Encoding:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdaccel.backends import resolve_backend
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.inputs.labels import read_labels
+from gdaccel.inputs.labels import number_labels
 from gdaccel.inputs.memory import open_memory
 from gdaccel.inputs.pairing import require_same_order
 from gdaccel.inputs.shards import open_shards
@@ -64,7 +64,7 @@ def open_labelled(
     if not isinstance(labels, str):
         labels = _in_memory(labels, X)
         require_same_order({"X": X, "y": y, argument: labels})
-        return LabelledInOrder(source, *read_labels(labels, argument), argument)
+        return LabelledInOrder(source, *number_labels(labels, argument), argument)
     if kind != "scan":
         raise TypeError(f"{argument}={labels!r} names a column, which only a scan has; pass each row's label")
     codes, values = X.group_codes(labels)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from gdaccel.backends.integers import LARGEST_EXACT
-from gdaccel.core import doubled
 from gdaccel.core.rows import Floats
 from gdaccel.results.inference.statistics import Statistics
 from gdaccel.results.plots.loss_surface import LossSurface
 from gdaccel.results.shapes import UserShapes
 from gdaccel.results.solution import Solution
+from gdaccel.solvers.direct.normal import intercept_rounding
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
@@ -42,7 +42,7 @@ def _intercept_low(moments: Moments, theta: Floats) -> Floats | None:
     n, beta = moments.features, theta[1:]
     if not abs(moments.mean[:n]).max() > LARGEST_EXACT:
         return None
-    high, low = doubled.dot(np, np.append(1.0, moments.mean[:n])[:, None], theta)
-    missing = (moments.mean[n:] - high) + (moments.mean_low[n:] - low - moments.mean_low[:n] @ beta)
+    columns = np.vstack([np.indices(beta.shape)[0], n + np.arange(beta.shape[1])])
+    missing = intercept_rounding(moments.mean[columns], moments.mean_low[columns], theta)
     # Any more than rounding is an unfinished descent's own error.
     return np.where(abs(missing) <= _INTERCEPT_ROUNDING * (abs(moments.mean[:n]) @ abs(beta)), missing, 0.0)

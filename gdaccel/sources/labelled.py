@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gdaccel.core.protocols import Backend, Source, State
 from gdaccel.core.rows import Integers, Rows
+from gdaccel.sources.codes import Codes
 from gdaccel.sources.memory import require_same_rows
 
 # Takes a block of rows, and their codes on the host.
@@ -31,7 +32,7 @@ class LabelledInOrder:
     """For a source that gives its rows in the same order on every read."""
 
     source: Source
-    codes: Integers
+    codes: Codes
     labels: NDArray[Any]
     argument: str  # that the labels were passed as
 

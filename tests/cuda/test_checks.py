@@ -71,3 +71,21 @@ def test_each_variant_is_checked_once(tuned, monkeypatch):
         backend.gram(rows, shift)
         counts.append(len(probes))
     assert counts == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "right", "wrong"),
+    [
+        ("summaries_extend", "t >= count", "t + 1 >= count"),
+        ("summaries_merge", "between = between + other[entry]", "between = between + other[entry].high"),
+        ("summaries_eliminate", "weight * Doubled(l2)", "Doubled(l2)"),
+    ],
+)
+def test_many_fits_survive_a_planted_fault(tuned, monkeypatch, kernel, right, wrong):
+    sound, source = tuned().card, card.kernel_source
+    monkeypatch.setattr(card, "kernel_source", lambda *arguments: source(*arguments).replace(right, wrong))
+    X, y, _ = make_rows(40, 2, "C", "f8")[0]
+    with pytest.warns(RuntimeWarning, match=f"the kernel {kernel} gave a wrong result") as caught:
+        fits = gd.solve_rolling(X, y, 19, l2=0.1, backend=CupyBackend(Card(sound.xp, sound.number)))
+    assert len(caught) == 1
+    assert_close(fits.theta[18:], gd.solve_rolling(X, y, 19, l2=0.1).theta[18:], 1e-12)

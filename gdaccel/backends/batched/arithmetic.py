@@ -1,7 +1,7 @@
 """Doubled-precision numbers with operators, whose parts are arrays or a kernel's vectors."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from gdaccel.core.doubled import two_sum
 
@@ -51,13 +51,16 @@ class Doubled:
         return type(self)(select(condition, self.high, other.high), select(condition, self.low, other.low))
 
 
-class Blend:
+Number = TypeVar("Number", bound=Doubled)
+
+
+class Blend(Generic[Number]):
     """The update of Chan, Golub and LeVeque, for two summaries with these weights.
 
     With gap = second mean − first mean, the merged products gain gap · gap · `spread`.
     """
 
-    def __init__(self, select: Where, first: Doubled, second: Doubled) -> None:
+    def __init__(self, select: Where, first: Number, second: Number) -> None:
         self.weight = first + second
         # Moving the heavier mean keeps the step, and so its rounding, within the spread.
         self._select, self._second_heavier = select, second.high > first.high
@@ -66,7 +69,7 @@ class Blend:
         self.spread = share * second.where(select, self._second_heavier, first)
         self._step = (-share).where(select, self._second_heavier, share)
 
-    def mean(self, first: Doubled, second: Doubled, gap: Doubled) -> Doubled:
+    def mean(self, first: Number, second: Number, gap: Number) -> Number:
         return second.where(self._select, self._second_heavier, first) + gap * self._step
 
 

@@ -79,17 +79,18 @@ class PortablePasses:
         return table
 
     def gather(self, rows: Rows, numbers: Integers, active: Array) -> tuple[Array, Array]:
-        """These rows' [x, y], (n + 1, count), and weights, on the device. Inactive ones are zeros."""
+        """These rows' [X, Y] transposed, and their weights, on the device. Inactive ones are zeros."""
         if rows.on_host:
             values, weights = gathered(np, rows, numbers, active)
             return self.to_device(values), self.to_device(weights)
         return gathered(self.xp, rows, numbers, self.to_device(active))
 
     def add_rows(self, state: Array, values: Array, weights: Array) -> Array:
-        return self.merged(state, portable.of_rows(self.xp, values, weights))
+        return self.merged(state, portable.of_rows(self.xp, self.features, values, weights))
 
     def merged(self, first: Array, second: Array) -> Array:
-        return portable.merge(self.xp, self.features, first, second)
+        arguments = self.xp, self.features, first, second
+        return portable.merge(*arguments, portable.merge_means(*arguments))
 
     def eliminated(self, summaries: Array, how: Elimination) -> Array:
         floors = self.to_device(how.floors)

@@ -4,32 +4,14 @@ Summaries are the columns of an array, laid out as in core/batched.py. Fused ver
 """
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from gdaccel.backends.batched.arithmetic import Blend, Doubled
-from gdaccel.backends.portable import pair_places
-from gdaccel.core.batched import entries
-from gdaccel.core.rows import Array, Integers
+from gdaccel.core.batched import entries, triangle
+from gdaccel.core.rows import Array
 
 # As jax.lax.fori_loop: (start, stop, step, state) -> state.
 Loop = Callable[[int, int, Callable[[Any, Any], Any], Any], Any]
-
-
-class Triangle(NamedTuple):
-    """Entry e of a summary is (rows[e], columns[e]) of its matrix, and (i, j) is entry places[i, j]."""
-
-    rows: Integers
-    columns: Integers
-    places: Integers
-
-
-@cache
-def triangle(features: int) -> Triangle:
-    rows, columns = np.triu_indices(features + 2)
-    return Triangle(rows, columns, pair_places(features + 2))
 
 
 def python_loop(start: int, stop: int, step: Callable[[Any, Any], Any], state: Any) -> Any:
@@ -38,19 +20,33 @@ def python_loop(start: int, stop: int, step: Callable[[Any, Any], Any], state: A
     return state
 
 
-def of_rows(xp: Any, values: Array, weights: Array) -> Array:
-    """The summaries of single rows: `values` is [x, y], (n + 1, count)."""
-    zeros = xp.zeros((2 * entries(len(values) - 1) - len(values) - 1, len(weights)))
+def of_rows(xp: Any, features: int, values: Array, weights: Array) -> Array:
+    """The summaries of single rows. `values` is [X, Y] transposed."""
+    lows = values[features:-1]
+    zeros = xp.zeros((entries(features), len(weights)))
+    high = weights[None], values[:features], values[-1:], zeros[features + 2 :]
     tally = xp.stack([weights > 0, weights < 0]).astype("float64")
-    return xp.concatenate([weights[None], values, zeros, tally])
+    return xp.concatenate([*high, zeros[:1], lows, zeros[len(lows) + 1 :], tally])
 
 
-def merge(xp: Any, features: int, first: Array, second: Array) -> Array:
-    a, b, (rows, columns, _) = _matrix(first), _matrix(second), triangle(features)
-    means, products = slice(1, features + 2), slice(features + 2, None)
+def merge_means(xp: Any, features: int, first: Array, second: Array) -> list[tuple[Array, Array]]:
+    """The merged weight and means; the gaps between the means; and those gaps times `Blend.spread`."""
+    a, b, means = _matrix(first), _matrix(second), slice(1, features + 2)
     blend, gaps = Blend(xp.where, a[:1], b[:1]), b[means] - a[means]
-    between = (gaps * blend.spread)[rows[products] - 1] * gaps[columns[products] - 1]
-    parts = blend.weight, blend.mean(a[means], b[means], gaps), a[products] + b[products] + between
+    parts = blend.weight, blend.mean(a[means], b[means], gaps), gaps, gaps * blend.spread
+    return [(part.high, part.low) for part in parts]
+
+
+def merge(
+    xp: Any, features: int, first: Array, second: Array, merged_means: list[tuple[Array, Array]]
+) -> Array:
+    a, b, (rows, columns, _) = _matrix(first), _matrix(second), triangle(features)
+    (weight, means, gaps, scaled), products = (
+        (Doubled(*pair) for pair in merged_means),
+        slice(features + 2, None),
+    )
+    between = scaled[rows[products] - 1] * gaps[columns[products] - 1]
+    parts = weight, means, a[products] + b[products] + between
     return xp.concatenate([*(p.high for p in parts), *(p.low for p in parts), first[-2:] + second[-2:]])
 
 
@@ -67,7 +63,7 @@ def eliminate(
     about_zero = zero.where(select, in_first_row, A + weight * A[rows] * A[columns])
     A = A.where(select, centred, about_zero)
     means = xp.concatenate([weight.high, A.high[1:width]])
-    squares = A.high[places.diagonal()]
+    mean_lows, squares = A.low[1:width], A.high[triangle(features).places.diagonal().copy()]
     noise = floors[0][:, None] * (weight.high * means * means) + floors[1][:, None] * squares
     penalised = ((rows == columns) & (rows > 0) & (rows <= features))[:, None]
     A = (A + weight * Doubled(zero.high + l2, zero.low)).where(select, penalised, A)
@@ -89,7 +85,9 @@ def eliminate(
         return A.high, A.low, kept | ((numbers == k) & keep)
 
     high, low, kept = loop(1, features + 1, pivot_on, (A.high, A.low, xp.zeros(means.shape, dtype=bool)))
-    return xp.concatenate([high + low, means, squares[1:], kept[1:-1].astype("float64"), summaries[-2:]])
+    return xp.concatenate(
+        [high + low, means, squares[1:], kept[1:-1].astype("float64"), mean_lows, summaries[-2:]]
+    )
 
 
 def _matrix(summaries: Array) -> Doubled:

@@ -115,7 +115,7 @@ class CupyBackend(BlockwiseBackend):
         return solve_triangular(matrix, vector, lower=True, unit_diagonal=True)
 
     def batched(self, features: int, values: int) -> BatchedPasses:
-        return CudaPasses(self.card, self._transfer, features)
+        return CudaPasses(self.card, self.checks, self._transfer, self.to_device, features)
 
     @_on_card
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:

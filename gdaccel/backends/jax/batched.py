@@ -15,10 +15,12 @@ _FEWEST_SUMMARIES = 64
 
 
 class JaxPasses(PortablePasses):
+    """A table has a row for each summary, which XLA can write in place."""
+
     def __init__(self, to_device: Move, on_cpu: bool, features: int) -> None:
         super().__init__(jnp, to_device, np.asarray, features)
         self._on_cpu = on_cpu
-        self.lanes = 1 << 10 if on_cpu else 1 << 15
+        self.lanes = 1 << 12 if on_cpu else 1 << 15
         # A whole batch needs no padding.
         most = max(1, (1 << 23 if on_cpu else 1 << 27) // (8 * self.size))
         self._most = 1 << most.bit_length() - 1
@@ -49,35 +51,37 @@ class JaxPasses(PortablePasses):
         return gathered(np, rows, numbers, active) if rows.on_host else _gathered(rows, numbers, active)
 
     def add_rows(self, state: Array, values: Array, weights: Array) -> Array:
-        return self.merged(state, _of_rows(values, weights))
+        return self.merged(state, _of_rows(self.features, values, weights))
 
     def merged(self, first: Array, second: Array) -> Array:
-        return _merge(self.features, first, second)
+        # In one program, XLA would work out the means again for every product.
+        return _merge(self.features, first, second, _merge_means(self.features, first, second))
 
     def eliminated(self, summaries: Array, how: Elimination) -> Array:
         return _eliminate(self.features, summaries, *how)
 
     def _padded_slots(self, table: Table, slots: Integers) -> Integers:
         """The extra ones are past the end, where reads give zeros and writes are dropped."""
-        return np.pad(slots, (0, self.padded(len(slots)) - len(slots)), constant_values=table.shape[1])
+        return np.pad(slots, (0, self.padded(len(slots)) - len(slots)), constant_values=len(table))
 
 
 _gathered = jax.jit(partial(gathered, jnp))
-_of_rows = jax.jit(partial(portable.of_rows, jnp))
+_of_rows = jax.jit(partial(portable.of_rows, jnp), static_argnums=0)
+_merge_means = jax.jit(partial(portable.merge_means, jnp), static_argnums=0)
 _merge = jax.jit(partial(portable.merge, jnp), static_argnums=0)
 _eliminate = jax.jit(partial(portable.eliminate, jnp, jax.lax.fori_loop), static_argnums=0)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _zeros(size: int, count: int) -> Table:
-    return jnp.zeros((size, count))
+    return jnp.zeros((count, size))
 
 
 @jax.jit
 def _take(table: Table, slots: Array) -> Array:
-    return table.at[:, slots].get(mode="fill", fill_value=0.0)
+    return table.at[slots].get(mode="fill", fill_value=0.0).T
 
 
 @partial(jax.jit, donate_argnums=0)
 def _put(table: Table, slots: Array, summaries: Array) -> Table:
-    return table.at[:, slots].set(summaries, mode="drop")
+    return table.at[slots].set(summaries.T, mode="drop")

@@ -1,22 +1,25 @@
 """The batched passes on the compiled kernels: gives them work space, and shares them among threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gdaccel.backends.batched.portable import triangle
-from gdaccel.backends.numpy import summaries
 from gdaccel.backends.numpy.fused import UNWEIGHTED
 from gdaccel.backends.numpy.panel import new_panel
 from gdaccel.backends.numpy.simd import LANES
+from gdaccel.backends.numpy.summaries import merge
+from gdaccel.backends.numpy.summaries_eliminate import eliminate
+from gdaccel.backends.numpy.summaries_extend import PANEL_STEPS, PLANES, extend
 from gdaccel.backends.threads import reduce_rows
-from gdaccel.core.batched import Eliminated, Elimination, Runs, Table, eliminated_size, summary_size
+from gdaccel.core.batched import Eliminated, Elimination, Runs, Table, eliminated_size, summary_size, triangle
 from gdaccel.core.rows import Array, Integers, Rows, is_native_float
 
 # Updating this many entries repays waking a thread; many more would keep Ctrl-C waiting.
 _THREAD_ENTRIES = 1 << 21
 _MOST_ENTRIES = 1 << 28
+_CACHED_COLUMNS = 6
 _IN_ORDER = np.empty(0, dtype=np.int32)
 
 
@@ -27,7 +30,8 @@ class CompiledPasses:
     def __init__(self, features: int) -> None:
         self.features, self._size = features, summary_size(features)
         rows, columns, self._places = triangle(features)
-        self._pairs = np.array([rows, columns])
+        # The third row orders the entries for multiplying: a column meets several others while it is cached.
+        self._pairs = np.array([rows, columns, np.lexsort((columns, rows // _CACHED_COLUMNS))])
 
     def empty(self, count: int) -> Table:
         return np.zeros((count, self._size))
@@ -43,18 +47,18 @@ class CompiledPasses:
 
     def merge(self, table: Table, slots: Integers, other: Table, other_slots: Integers) -> Table:
         space = _vectors(self._size), _vectors(self._size), self._work(), np.empty(LANES, dtype=np.int64)
-        summaries.merge(table, _index(slots), other, _index(other_slots), self._pairs, *space)
+        merge(table, _index(slots), other, _index(other_slots), self._pairs, *space)
         return table
 
     def eliminate(self, table: Table, slots: Integers, how: Elimination) -> Eliminated:
         out = new_panel(eliminated_size(self.features), len(slots) + LANES)
         space = _vectors(self._size), _vectors(self.features + 2), self._work(), np.empty(LANES, np.int64)
         settings = how.floors, float(how.l2), int(how.centred)
-        summaries.eliminate(table, _index(slots), *settings, out, self._pairs, self._places, *space)
+        eliminate(table, _index(slots), *settings, out, self._pairs, self._places, *space)
         return Eliminated.split(out[:, : len(slots)], self.features)
 
     def each(self, work: Callable[[int], None], count: int) -> None:
-        _in_parallel(lambda span: [work(number) for number in range(span.start, span.stop)], count, 1, 1, 1)
+        _in_parallel(lambda span: work(span.start), count, 1, 1, 1)
 
     def _advance(self, table: Table, slots: Integers, rows: Rows, runs: Runs, trace: Table) -> None:
         X, Y, w = rows.take(runs.span).map(
@@ -66,18 +70,8 @@ class CompiledPasses:
         def work(span: slice) -> None:
             # Runs of like lengths share a vector, since all wait for the longest.
             sequence = span.start + np.argsort(runs.counts[span].astype(np.uint16), kind="stable")
-            steps = summaries.PACKED_STEPS
-            panel = _vectors(steps * rows.width).reshape(steps, rows.width, LANES)
-            space = (
-                _vectors(self._size),
-                self._work(),
-                panel,
-                _vectors(steps),
-                np.empty((steps + 2, LANES), int),
-            )
-            summaries.extend(
-                X, Y, UNWEIGHTED if w is None else w, *plan, sequence, table, trace, self._pairs, *space
-            )
+            weights = UNWEIGHTED if w is None else w
+            extend(X, Y, weights, *plan, sequence, table, trace, self._pairs, *self._extending_space())
 
         effort = self._pairs.shape[1] * (1 + int(runs.counts.sum()) // len(slots))
         _in_parallel(
@@ -87,6 +81,13 @@ class CompiledPasses:
             max(LANES, _MOST_ENTRIES // effort),
             LANES,
         )
+
+    def _extending_space(self) -> tuple[Array, ...]:
+        # An odd length keeps the columns from falling into the same cache sets.
+        shape = PLANES, self.features + 2, PANEL_STEPS + 1
+        panel = _vectors(math.prod(shape)).reshape(*shape, LANES)
+        numbers = np.zeros((PANEL_STEPS + 4, LANES), dtype=np.int64)
+        return _vectors(self._size), _vectors(self._size), self._work(), panel, _vectors(PANEL_STEPS), numbers
 
     def _work(self) -> Array:
         """Two doubled vectors for each column."""

@@ -66,6 +66,11 @@ class Value:
         name = f"llvm.{'fma' if exact else 'fmuladd'}.{_suffix(self.ir.type)}"
         return Value(self.builder, _call(self.builder, name, self.ir.type, self.ir, factor.ir, addend.ir))
 
+    def root(self) -> "Value":
+        return Value(
+            self.builder, _call(self.builder, f"llvm.sqrt.{_suffix(self.ir.type)}", self.ir.type, self.ir)
+        )
+
     def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """These lanes, counting through this vector and then the other."""
         mask = ir.Constant(ir.VectorType(_LANE, len(lanes)), list(lanes))

@@ -1,6 +1,7 @@
 """The normal equation: one Gram pass, then as much refinement as an error estimate asks for."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,18 @@ def accuracy_goal(schema: Schema) -> float:
     return _FLOAT32_GOAL if schema.precision.min() > EPS else _FLOAT64_GOAL
 
 
+def slope_error(rounding: Any, condition: Any, size: Floats, target_scale: Floats) -> Floats:
+    """What to expect of slopes of this standardised size, when they come from the moments alone."""
+    return np.asarray(rounding * condition * np.maximum(size, target_scale))
+
+
+def intercept_rounding(mean: Floats, mean_low: Floats, theta: Floats) -> Floats:
+    """What the intercepts lack for fits through these means of [x, y], which have a column for each fit."""
+    n = len(theta) - 1
+    high, low = doubled.dot(np, np.concatenate([np.ones_like(mean[:1]), mean[:n]]), theta)
+    return np.asarray((mean[n] - high) + (mean_low[n] - low - (mean_low[:n] * theta[1:]).sum(axis=0)))
+
+
 class _Refinement:
     """Iterative refinement: Newton steps from the moments' solution, with gradients from the rows."""
 
@@ -75,7 +88,7 @@ class _Refinement:
         size, rounding = self._size(theta), self.moments.rounding
         terms = np.maximum(size, self.target_scale)
         return bool(
-            (rounding * self.condition * terms <= self.goal * size).all()
+            (slope_error(rounding, self.condition, size, self.target_scale) <= self.goal * size).all()
             and (rounding * terms**2 <= _LOSS_GOAL * loss).all()
         )
 

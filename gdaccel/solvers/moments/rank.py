@@ -1,6 +1,7 @@
 """The rank rule: a direction no larger than its columns' rounding is dropped, unless it explains y."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,12 +37,22 @@ def row_space(root: Floats, scale: Floats, noise: Floats) -> Floats | None:
         return None
     inverse = linalg.solve_triangular(triangle[:rank, :rank], np.eye(rank))
     relations = inverse @ triangle[:rank, rank:]
-    # A rounding-sized entry would tie unrelated columns together, and ruin the smaller's coefficient.
     uncertainty = np.linalg.norm(inverse, axis=1)[:, None] * np.hypot(1, np.linalg.norm(relations, axis=0))
-    relations[abs(relations) < np.minimum(uncertainty, 1e-3 * abs(relations).max(axis=0, initial=0))] = 0
+    relations[rounding_sized(relations, uncertainty)] = 0
     spanning = np.empty((n, rank))
     spanning[order] = np.concatenate([np.eye(rank), relations.T]) * noise[order, None]
     return _orthonormalise(spanning)
+
+
+def rounding_sized(relations: Floats, uncertainty: Floats) -> NDArray[np.bool_]:
+    """The entries, in units of each column's rounding, that would only tie unrelated columns together."""
+    return abs(relations) < np.minimum(uncertainty, 1e-3 * abs(relations).max(axis=0, initial=0))
+
+
+def chance_gain(before: Floats, gain: Floats, added: Any, freedom: Any) -> Floats:
+    """The most of y's unexplained variance that `added` directions of mere rounding might remove."""
+    chance = (_LEAST_F + 2 * added) * np.maximum(before - gain, 0) / freedom
+    return np.asarray(np.maximum(chance, _LEAST_SHARE * before))
 
 
 def as_if_exact(moments: Moments, columns: NDArray[np.bool_]) -> Moments:
@@ -68,12 +79,11 @@ def exact_columns(moments: Moments, coarse: Floats, fine: Floats, added: int, ra
         return np.zeros(n, dtype=bool)
     step, noise, scale = fine - coarse, moments.noise[:n, None], moments.deviation[:n, None]
     before, gain = moments.residual_variance(coarse), -(step * moments.gradient(coarse)).sum(axis=0)
-    chance = (_LEAST_F + 2 * added) * np.maximum(before - gain, 0) / freedom
     # A y computed from the values before they were rounded follows their rounding, up to this much.
     stored = (noise * abs(coarse)).sum(axis=0) ** 2
     terms = (abs(coarse) * scale).sum(axis=0) + moments.deviation[n:]
     computed = _ROUNDING_MARGIN * moments.rounding * np.linalg.norm(fine * scale, axis=0) * terms
-    is_real = gain > np.maximum(np.maximum(chance, _LEAST_SHARE * before), stored + computed)
+    is_real = gain > np.maximum(chance_gain(before, gain, added, freedom), stored + computed)
     parts = (noise * abs(step))[:, is_real]
     return np.asarray((parts >= _LEAST_PART * parts.max(axis=0)).any(axis=1))
 

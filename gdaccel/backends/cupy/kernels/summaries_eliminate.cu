@@ -9,6 +9,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) summaries_eliminate(
     if (own >= count) return;
     const int width = columns, size = entries(width);
     const int means_at = size, squares_at = means_at + width - 1, kept_at = squares_at + width - 1;
+    const int lows_at = kept_at + width - 2, tally_at = lows_at + width;
     const Pairs A{work + own, count, size}, saved{work + (2 * size + 2) * count + own, count, width};
     const Pairs out{results + own, count, 0};
     const auto place = [=](int i, int j) {
@@ -24,6 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) summaries_eliminate(
         for (int j = 1; j < width; ++j) A.set(j, 0.0);
     }
     for (int j = 0; j < width; ++j) out.at(means_at + j) = A[j].high;
+    for (int j = 1; j < width; ++j) out.at(lows_at + j) = A[j].low;
     for (int j = 1; j < width; ++j) out.at(squares_at + j) = A[place(j, j)].high;
     for (int j = 1; j < width - 1; ++j) A.set(place(j, j), sum(A[place(j, j)], weight * Doubled(l2)));
     A.set(0, -reciprocal(weight));
@@ -51,5 +53,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) summaries_eliminate(
         A.set(place(k, k), -inverse);
     }
     for (int entry = 0; entry < size; ++entry) out.at(entry) = A[entry].high + A[entry].low;
-    for (int which = 0; which < 2; ++which) out.at(kept_at + width - 1 + which) = A.tally(which);
+    for (int which = 0; which < 2; ++which) out.at(tally_at + which) = A.tally(which);
 }
