@@ -2,6 +2,7 @@
 
 from gdaccel.api.accumulator import Accumulator
 from gdaccel.api.calculus import Convexity, GradientCheck, check_gradient, convexity, cost, gradient, hessian
+from gdaccel.api.lasso_path import LassoPath, lasso_path
 from gdaccel.api.load import load
 from gdaccel.api.many_fits import solve_groups, solve_rolling
 from gdaccel.api.paths import RidgeChoice, RidgePath, ridge_path, tune_ridge
@@ -35,6 +36,7 @@ __all__ = [
     "History",
     "InverseScaling",
     "InverseTime",
+    "LassoPath",
     "MiniBatchGD",
     "NormalEquation",
     "RidgeChoice",
@@ -48,6 +50,7 @@ __all__ = [
     "get_backend",
     "gradient",
     "hessian",
+    "lasso_path",
     "load",
     "plot",
     "ridge_path",

@@ -15,10 +15,11 @@ from gdaccel.inputs.chunks import joint_schema
 from gdaccel.inputs.opening import open_source
 from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.direct.normal import exact_fit
+from gdaccel.solvers.direct.normal import NormalEquation
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.moments.summarised import SummarisedSource
+from gdaccel.solvers.solver import Controls
 from gdaccel.sources.memory import MemorySource
 from gdaccel.sources.waiting import WaitingRows, is_small
 
@@ -67,11 +68,13 @@ class Accumulator(Versioned):
             self._add(other._source())
         return self
 
-    def solve(self, l2: Any = 0.0, fit_intercept: bool = True) -> Solution:
+    def solve(
+        self, l2: Any = 0.0, fit_intercept: bool = True, *, l1: Any = 0.0, bounds: Any = None
+    ) -> Solution:
         """The normal equation's fit to all the rows so far. More can be added afterwards."""
-        problem = problem_of(self._source(), fit_intercept, l2)
+        problem = problem_of(self._source(), fit_intercept, l2, l1, bounds)
         with np.errstate(all="ignore"):
-            return solution_of(problem, exact_fit(problem))
+            return solution_of(problem, NormalEquation().solve(problem, Controls()))
 
     def singular_values(self, fit_intercept: bool = True) -> Floats:
         """Of the weighted X so far, centred if there is an intercept; the largest first."""

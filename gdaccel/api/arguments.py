@@ -1,10 +1,11 @@
 """Checks of the small numeric arguments that several public functions share."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
 
-from gdaccel.core.protocols import Source
+from gdaccel.core.protocols import Schema, Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
 from gdaccel.inputs.arrays import read_argument, to_host
@@ -37,9 +38,48 @@ def is_numeric_frame(data: Any) -> bool:
         return False
 
 
-def problem_of(source: Source, fit_intercept: bool, l2: Any) -> Problem:
+def problem_of(source: Source, fit_intercept: bool, l2: Any, l1: Any = 0.0, bounds: Any = None) -> Problem:
     require_flag("fit_intercept", fit_intercept)
-    return Problem(source, Penalty(per_target(l2, "l2", source.schema.targets)), bool(fit_intercept))
+    return Problem(source, penalty_of(source.schema, l2, l1, bounds), bool(fit_intercept))
+
+
+def penalty_of(schema: Schema, l2: Any, l1: Any, bounds: Any) -> Penalty:
+    ridge, lasso = per_target(l2, "l2", schema.targets), per_target(l1, "l1", schema.targets)
+    return Penalty(ridge, lasso) if bounds is None else Penalty.stated(ridge, lasso, _bounds(bounds, schema))
+
+
+def _bounds(bounds: Any, schema: Schema) -> tuple[Any, Any]:
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise TypeError(
+            f"bounds must be a pair (lower, upper), such as (0, None), not {reprlib.repr(bounds)}"
+        )
+    lower, upper = _bound(bounds[0], "lower", -np.inf, schema), _bound(bounds[1], "upper", np.inf, schema)
+    lowest, highest = np.broadcast_arrays(np.atleast_1d(lower), upper)
+    if len(crossed := np.flatnonzero(lowest > highest)):
+        column = crossed[0]
+        place = f" for column {column} (counting from 0)" if len(lowest) > 1 else ""
+        raise ValueError(
+            f"the lower bound {lowest[column]} is above the upper bound {highest[column]}{place}"
+        )
+    return lower, upper
+
+
+def _bound(bound: Any, side: str, free: float, schema: Schema) -> Any:
+    if bound is None:
+        return free
+    if isinstance(bound, tuple | list):
+        bound = [free if each is None else each for each in bound]
+    elif schema.feature_names and set(getattr(bound, "keys", tuple)()) == set(schema.feature_names):
+        bound = [bound[name] for name in schema.feature_names]
+    values = host_array(bound, f"the {side} bound")
+    if values.shape not in ((), (schema.features,)):
+        raise ValueError(
+            f"the {side} bound must be None, a number, or one for each of the {schema.features} features; "
+            f"it has shape {values.shape}"
+        )
+    if (unusable := np.isnan(values) | (values == -free)).any():
+        raise ValueError(f"the {side} bound holds {values[unusable][0]}; use None or {free} for no bound")
+    return values if values.ndim else float(values)
 
 
 def per_target(value: Any, argument: str, targets: int) -> Floats:

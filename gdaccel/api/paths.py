@@ -1,26 +1,26 @@
 """Ridge fits for many penalties, and their cross-validation, from one read of the data."""
 
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from gdaccel.api.arguments import penalty_list
+from gdaccel.api.folds import open_folds
 from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats
-from gdaccel.core.settings import require_choice, require_count, require_flag
-from gdaccel.inputs.opening import open_labelled, open_source
+from gdaccel.core.settings import require_choice, require_flag
+from gdaccel.inputs.opening import open_source
 from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.direct.cross_validation import Validation, cross_validate
+from gdaccel.solvers.direct.cross_validation import FoldMoments, Validation
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.direct.ridge import leave_one_out, ridge_slopes, ridge_thetas
 from gdaccel.solvers.moments.factorisation import Factorisation, factorise
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
-from gdaccel.sources.folds import ContiguousFolds, Folds, LabelledFolds, count_rows
+from gdaccel.sources.folds import count_rows
 
 _SCORINGS = ("auto", "r2", "neg_mean_squared_error")
 
@@ -78,6 +78,8 @@ def ridge_path(
 
     Parameters
     ----------
+    X
+        As for `solve`; or a list of Accumulators, which are then the folds.
     l2s
         Penalties ≥ 0, in any order.
     cv
@@ -91,7 +93,9 @@ def ridge_path(
     require_flag("fit_intercept", fit_intercept)
     penalties, folds = penalty_list(l2s, "l2s"), open_folds(X, y, sample_weight, backend, cv)
     with np.errstate(all="ignore"):
-        validation = cross_validate(folds, bool(fit_intercept), lambda rows: ridge_slopes(rows, penalties))
+        validation = FoldMoments(folds, bool(fit_intercept)).validate(
+            lambda rows: ridge_slopes(rows, penalties)
+        )
         source, cv_loss = folds.source, validation.loss
         factorisation = factorise(source, validation.moments)
         thetas = ridge_thetas(
@@ -151,7 +155,9 @@ def tune_ridge(
             scores, factorisation = _leave_one_out_scores(problem, alphas, scoring), problem.factorisation
         else:
             folds = open_folds(X, y, sample_weight, backend, cv)
-            validation = cross_validate(folds, centred, lambda rows: ridge_slopes(rows, alphas / rows.weight))
+            validation = FoldMoments(folds, centred).validate(
+                lambda rows: ridge_slopes(rows, alphas / rows.weight)
+            )
             source, scores = folds.source, _fold_scores(validation, scoring)
             factorisation = factorise(source, validation.moments)
         k = source.schema.targets
@@ -160,17 +166,6 @@ def tune_ridge(
         best = _ridge(source, factorisation, np.full(k, alphas[chosen] / factorisation.moments.weight))
     best_score = np.take_along_axis(scores, chosen[None], axis=0)[0]
     return RidgeChoice(scores=scores, best_alpha=alphas[chosen], best_score=best_score, best=best)
-
-
-def open_folds(X: Any, y: Any, sample_weight: Any, backend: str | Backend, cv: Any) -> Folds:
-    """What a public `cv=` argument means for these rows."""
-    if not isinstance(cv, Integral | str) and hasattr(cv, "__len__"):
-        return LabelledFolds(open_labelled(X, y, sample_weight, backend, cv, "cv"))
-    require_count("cv", cv, 2)
-    source = open_source(X, y, sample_weight, backend)
-    if int(cv) > (rows := count_rows(source)):
-        raise ValueError(f"cv={cv} asks for more folds than there are rows (n_samples={rows})")
-    return ContiguousFolds(source, rows, int(cv))
 
 
 def _ridge(source: Source, factorisation: Factorisation, l2: Floats) -> Solution:

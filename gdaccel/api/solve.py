@@ -43,13 +43,15 @@ def solve(
     backend: str | Backend = "auto",
     fit_intercept: bool = True,
     l2: Any = 0.0,
+    l1: Any = 0.0,
+    bounds: Any = None,
     sample_weight: Any = None,
     theta0: Any = None,
     callback: Callable[[int, Floats, Any], Any] | None = None,
     progress: bool | None = None,
     into: Accumulator | None = None,
 ) -> Solution:
-    """Minimises J = (1 / 2W) Σ w (x·β + b − y)² + (l2 / 2) ‖β‖², where W = Σ w.
+    """Minimises J = (1 / 2W) Σ w (x·β + b − y)² + (l2 / 2) ‖β‖² + l1 ‖β‖₁, where W = Σ w.
 
     Parameters
     ----------
@@ -61,8 +63,10 @@ def solve(
         "auto" is "normal", or "batch" where n × n matrices do not fit or X is sparse and that is cheaper.
     backend
         "numpy", "cupy", "jax", an object from `get_backend`, or "auto" for where X lives.
-    l2
-        The penalty on β, or one for each target. The intercept is never penalised.
+    l2, l1
+        The ridge and lasso penalties on β, or one for each target. The intercept is never penalised.
+    bounds
+        (lower, upper) limits on β, each None, a number or (n,). (0, None) keeps β non-negative.
     sample_weight : (m,)
         A weight of 2 counts as a repeated row, and 0 as a deleted one.
     theta0
@@ -87,7 +91,7 @@ def solve(
         require_flag("progress", progress)
     if not (into is None or isinstance(into, Accumulator)):
         raise TypeError(f"into must be an Accumulator, not {type(into).__name__}")
-    problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2)
+    problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2, l1, bounds)
     if into is not None:
         problem = replace(problem, allows_rough=allows_rough_summary(problem))
     shapes = UserShapes(problem.fit_intercept, problem.source.schema.flat_target)

@@ -52,6 +52,8 @@ def fit(
     solver: Annotated[str, typer.Option(help=", ".join(SOLVERS))] = "auto",
     backend: Annotated[str, typer.Option(help="numpy, cupy or jax")] = "numpy",
     l2: Annotated[float, typer.Option(help="The ridge penalty.")] = 0.0,
+    l1: Annotated[float, typer.Option(help="The lasso penalty.")] = 0.0,
+    positive: Annotated[bool, typer.Option("--positive", help="Allow no negative coefficient.")] = False,
     cov: Annotated[
         str | None, typer.Option(help="Standard errors: classical (the default), HC0 to HC3, or cluster.")
     ] = None,
@@ -99,7 +101,9 @@ def fit(
     if groups is not None and set_aside:
         data = gd.scan(paths, outcome, exclude=[*excluded, groups], **options)
     runner = _runner(backend, solver, paths, data)
-    model = gd.solve(data, solver=solver, backend=runner, l2=l2)
+    model = gd.solve(
+        data, solver=solver, backend=runner, l2=l2, l1=l1, bounds=(0, None) if positive else None
+    )
     if model.rank is not None and cov == "classical":
         summary = model.summary()
     else:

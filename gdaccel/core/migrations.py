@@ -40,7 +40,8 @@ def upgraded_model(document: dict[str, Any], version: int) -> dict[str, Any]:
         statistics.get("mean"), list
     ):
         document = {**document, "statistics": {**statistics, "mean_low": [0] * len(statistics["mean"])}}
-    return {**document, "intercept_low": None}
+    l1 = [0] * len(l2) if isinstance(l2 := document.get("l2"), list) else 0
+    return {**document, "intercept_low": None, "l1": l1, "bounds": None}
 
 
 def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]
     if version > 1:
         return state
     if "Solution" in classes:
+        state["l1"], state["bounds"] = 0 * state["l2"], None
         for name, tag in (("_statistics", "Statistics"), ("_sketch", "LossSurface")):
             state[name] = state[name] and {TAG: tag, **vars(state[name])}
         if statistics := state["_statistics"]:

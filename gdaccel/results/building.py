@@ -18,7 +18,11 @@ _INTERCEPT_ROUNDING = 64 * EPS
 
 def solution_of(problem: Problem, fit: Fit) -> Solution:
     schema, factorisation = problem.source.schema, fit.factorisation
-    shapes, moments = UserShapes(problem.fit_intercept, schema.flat_target), problem.known_moments
+    shapes, moments = (
+        UserShapes(problem.fit_intercept, schema.flat_target),
+        fit.moments or problem.known_moments,
+    )
+    statistics = None if fit.moments is None else Statistics.of_moments(problem, fit.moments)
     return Solution(
         theta=shapes.to_user(fit.theta),
         loss=shapes.per_target(fit.loss),
@@ -29,8 +33,10 @@ def solution_of(problem: Problem, fit: Fit) -> Solution:
         feature_names=schema.feature_names,
         fit_intercept=problem.fit_intercept,
         l2=shapes.per_target(problem.penalty.l2),
+        l1=shapes.per_target(problem.penalty.l1 + 0 * problem.penalty.l2),
+        bounds=problem.penalty.bounds,
         _target_names=schema.target_names,
-        _statistics=None if factorisation is None else Statistics.of(problem, factorisation),
+        _statistics=statistics if factorisation is None else Statistics.of(problem, factorisation),
         _encoding=schema.encoding,
         _sketch=LossSurface.of(moments or problem.moments) if problem.features == 1 else None,
         _intercept_low=None if moments is None else _intercept_low(moments, fit.theta),

@@ -41,10 +41,11 @@ class Solution(Versioned):
     theta : [intercept, coef], or just `coef` without an intercept; with an axis of k for 2-D y
     loss : J at `theta`
     converged : whether the tolerance was met; None if there was none
-    rank : of the centred features; None for descent
+    rank : of the centred features; None for descent, and with `l1` or `bounds`
     history : `.epochs`, `.loss` and `.theta` at the start and after each epoch
     backend : the name of the backend that ran the fit
     feature_names : the frame's columns, or None
+    l2, l1, bounds : as given to the fit; `bounds` is None if nothing was bounded
     """
 
     theta: Floats
@@ -56,6 +57,8 @@ class Solution(Versioned):
     feature_names: tuple[str, ...] | None
     fit_intercept: bool
     l2: Any
+    l1: Any
+    bounds: tuple[Any, Any] | None
     _target_names: tuple[str, ...] | None = field(default=None, repr=False)
     _statistics: Statistics | None = field(default=None, repr=False)
     _sketch: LossSurface | None = field(default=None, repr=False)
@@ -133,7 +136,7 @@ class Solution(Versioned):
             path=path,
             loss=self.history.loss.reshape(len(path), -1).sum(axis=1),
             fit_intercept=self.fit_intercept,
-            l2=float(np.ravel(self.l2)[0]),
+            penalty=self._penalty.of_target(0),
             feature_names=self.feature_names,
             surface=self._sketch,
             intervals=intervals,
@@ -150,7 +153,7 @@ class Solution(Versioned):
 
     @property
     def _estimate(self) -> Estimate:
-        predictor, penalty = self._predictor, Penalty(np.atleast_1d(self.l2))
+        predictor, penalty = self._predictor, self._penalty
         return Estimate(
             predictor=predictor,
             shapes=self._shapes,
@@ -161,6 +164,10 @@ class Solution(Versioned):
             converged=self.converged,
             statistics=self._statistics,
         )
+
+    @property
+    def _penalty(self) -> Penalty:
+        return Penalty.stated(self.l2, self.l1, self.bounds)
 
     @property
     def _predictor(self) -> Predictor:

@@ -25,7 +25,10 @@ class Automatic(Solver):
     """The normal equation, unless its matrices do not fit, or X is sparse and descent is cheaper."""
 
     def solve(self, problem: Problem, controls: Controls) -> Fit:
-        descends = _descent_is_cheaper(problem, controls) or not _matrices_fit(problem)
+        if problem.penalty.is_smooth:
+            descends = _descent_is_cheaper(problem, controls) or not _matrices_fit(problem)
+        else:
+            descends = False  # a working set needs no n × n matrix
         return (BatchGD() if descends else NormalEquation()).solve(problem, controls)
 
 

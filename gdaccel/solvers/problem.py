@@ -135,13 +135,19 @@ class Problem:
         return known
 
     @property
+    def rough_moments(self) -> Moments:
+        """From float32 products, if those are allowed and quicker."""
+        known: Moments | None = self._measured.get("moments")
+        if known is None:
+            known = measure_moments(self.source, self.fit_intercept, rough=self.allows_rough)
+            self._measured["moments"] = known
+        return known
+
+    @property
     def factorisation(self) -> Factorisation:
         known: Factorisation | None = self._measured.get("factorisation")
         if known is None:
-            moments = self._measured.get("moments") or measure_moments(
-                self.source, self.fit_intercept, rough=self.allows_rough
-            )
-            known = factorise(self.source, moments)
+            known = factorise(self.source, self.rough_moments)
             self._measured.update(factorisation=known, moments=known.moments)
         return known
 

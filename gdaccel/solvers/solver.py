@@ -8,6 +8,7 @@ from gdaccel.core.history import History
 from gdaccel.core.pickling import Versioned
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments.factorisation import Factorisation
+from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.problem import Problem
 
 # Takes the epoch, θ and the loss, and stops the run by returning true.
@@ -33,6 +34,7 @@ class Fit(NamedTuple):
     history: History
     factorisation: Factorisation | None = None  # from a direct solver, for the rank and the standard errors
     warning: str | None = None  # why the run ended short of its tolerance
+    moments: Moments | None = None  # from a direct solver that factors only some of the columns
 
     @classmethod
     def ending(cls, history: History, converged: bool | None, warning: str | None = None) -> "Fit":

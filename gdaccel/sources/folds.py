@@ -1,14 +1,15 @@
 """Divides a source's rows into folds, without copying more than a block of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from gdaccel.core.protocols import Backend, Source, State
+from gdaccel.core.protocols import Backend, Schema, Source, State
 from gdaccel.core.rows import Integers, Rows, spans
+from gdaccel.core.sums import S, merged
 from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
 
@@ -75,6 +76,44 @@ class LabelledFolds:
             return state
 
         return self.rows.fold(on_block, state)
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedPieces:
+    """Pieces of folds, as one source."""
+
+    pieces: Sequence[Source]
+
+    @property
+    def backend(self) -> Backend:
+        return self.pieces[0].backend
+
+    @property
+    def schema(self) -> Schema:
+        return self.pieces[0].schema
+
+    @property
+    def size(self) -> int:
+        return sum(map(count_rows, self.pieces))
+
+    def sample(self, size: int) -> Rows:
+        return self.pieces[0].sample(size)
+
+    def sum(self, reduce: Callable[[Backend, Rows], S]) -> S:
+        return merged(piece.sum(reduce) for piece in self.pieces)
+
+    def fold(
+        self,
+        step: Callable[[Backend, Rows, State], State],
+        state: State,
+        rng: np.random.Generator | None = None,
+    ) -> State:
+        for piece in self.pieces:
+            state = piece.fold(step, state)
+        return state
+
+    def resident(self, *, random_access: bool) -> "JoinedPieces":
+        return self
 
 
 def _pieces(codes: Integers, count: int, width: int) -> Iterator[tuple[int, slice | Integers]]:

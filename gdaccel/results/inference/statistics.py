@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.moments.factorisation import Factorisation
+from gdaccel.solvers.moments.factorisation import Factorisation, Whitening
+from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.problem import Problem
 
 
@@ -27,8 +28,15 @@ class Statistics:
 
     @classmethod
     def of(cls, problem: Problem, factorisation: Factorisation) -> "Statistics":
-        moments, n = factorisation.moments, problem.features
+        moments = factorisation.moments
         whitening = None if problem.penalty.is_active or moments.is_wide else factorisation.unpenalised
+        return cls.of_moments(problem, moments, whitening)
+
+    @classmethod
+    def of_moments(
+        cls, problem: Problem, moments: Moments, whitening: Whitening | None = None
+    ) -> "Statistics":
+        n = problem.features
         return cls(
             rows=moments.rows,
             weight=moments.weight,

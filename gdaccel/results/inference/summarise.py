@@ -24,8 +24,8 @@ from gdaccel.sources.labelled import Labelled
 COVARIANCES = ("classical", *LEVERAGE_POWERS, "cluster")
 
 _PENALISED = (
-    "No standard errors: the penalty pulls the coefficients towards zero, so the usual errors and tests "
-    "would be wrong. Fit with l2=0 to get them."
+    "No standard errors: a penalty or a bound pulls the coefficients away from least squares, so the usual "
+    "errors and tests would be wrong. Fit with l2=0, l1=0 and no bounds to get them."
 )
 _UNCONVERGED = (
     "No standard errors: descent did not converge to the least-squares solution, which is what they "

@@ -53,10 +53,10 @@ def _draw_line(axes: Axes, run: Run, surface: LossSurface, points: tuple[Floats,
 
 
 def _draw_paths(axes: Axes, runs: list[Run], best: Run, surface: LossSurface) -> None:
-    l2 = best.l2
+    penalty = best.penalty
     # Up to the step that leaves the picture for good.
     paths = [run.path[: np.flatnonzero(run.loss <= _HIGHEST_PATH * run.loss[0])[-1] + 2] for run in runs]
-    optimum = surface.optimum(l2)[None]
+    optimum = surface.optimum(penalty)[None]
     shown = np.concatenate([optimum, *(run.path[run.loss <= _HIGHEST_PATH * run.loss[0]] for run in runs)])
     low, high = shown.min(axis=0), shown.max(axis=0)
     moved = high - low > 1e-9 * abs(high)
@@ -64,15 +64,15 @@ def _draw_paths(axes: Axes, runs: list[Run], best: Run, surface: LossSurface) ->
     intercepts, slopes = np.linspace(low - margin, high + margin, 200).T
     if best.fit_intercept:
         # Even steps of √(J − min J) are evenly spaced ellipses.
-        losses = surface.loss(intercepts, slopes[:, None], l2)
+        losses = surface.loss(intercepts, slopes[:, None], penalty)
         heights = np.sqrt(losses - losses.min())
         levels = heights.max() * np.linspace(0.1, 1, 14) ** 2
         axes.contour(intercepts, slopes, heights, levels=levels, colors=_GREY, linewidths=0.6)
         axes.set(title="Path over the contours of J", xlabel="intercept", ylabel="slope")
     else:
-        axes.plot(slopes, surface.loss(0 * slopes, slopes, l2), color=_GREY, lw=1)
+        axes.plot(slopes, surface.loss(0 * slopes, slopes, penalty), color=_GREY, lw=1)
         optimum, *paths = (
-            np.column_stack([path[:, 1], surface.loss(path[:, 0], path[:, 1], l2)])
+            np.column_stack([path[:, 1], surface.loss(path[:, 0], path[:, 1], penalty)])
             for path in (optimum, *paths)
         )
         axes.set(title="Path along J", xlabel="slope", ylabel="J")

@@ -7,6 +7,7 @@ import numpy as np
 from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.penalty import Penalty
 
 
 @tagged
@@ -22,13 +23,15 @@ class LossSurface:
         cross = moments.cross[0, 0]
         return cls(moments.mean[:2], np.array([[moments.variance[0], cross], [cross, moments.variance[1]]]))
 
-    def loss(self, intercept: Floats, slope: Floats, l2: float) -> Floats:
+    def loss(self, intercept: Floats, slope: Floats, penalty: Penalty) -> Floats:
         (xx, xy), (_, yy) = self.covariance
         miss = intercept + slope * self.mean[0] - self.mean[1]
-        return np.asarray((miss**2 + (xx + l2) * slope**2 - 2 * xy * slope + yy) / 2)
+        penalties = penalty.value(slope[..., None, None])[..., 0]
+        return np.asarray((miss**2 + xx * slope**2 - 2 * xy * slope + yy) / 2 + penalties)
 
-    def optimum(self, l2: float) -> Floats:
+    def optimum(self, penalty: Penalty) -> Floats:
         """[intercept, slope]"""
         (xx, xy), _ = self.covariance
-        slope = xy / (xx + l2) if xx + l2 else 0.0
+        rate = 1 / curvature if (curvature := xx + penalty.l2.item()) else 0.0
+        slope = penalty.proximal(np.full((1, 1), rate * xy), rate).item()
         return np.array([self.mean[1] - slope * self.mean[0], slope])

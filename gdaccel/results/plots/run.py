@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gdaccel.core.rows import Array, Floats
 from gdaccel.results.plots.loss_surface import LossSurface
+from gdaccel.solvers.penalty import Penalty
 
 
 class Run(NamedTuple):
@@ -14,7 +15,7 @@ class Run(NamedTuple):
     path: Floats  # (epochs, n + 1), with a first column of zeros when there is no intercept
     loss: Floats  # (epochs,)
     fit_intercept: bool
-    l2: float
+    penalty: Penalty
     feature_names: tuple[str, ...] | None
     surface: LossSurface | None  # for one feature
     intervals: Floats | None  # the slopes' classical 95% limits: (n, 2)

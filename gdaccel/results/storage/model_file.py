@@ -81,6 +81,7 @@ def _solution_fields(record: Record) -> dict[str, Any]:
     n, targets = len(theta) - fit_intercept, theta.shape[1:]
     names = record.texts("feature_names", n) if record.has("feature_names") else None
     loss, l2 = record.floats("loss", targets, finite=False), record.floats("l2", targets, least=0)
+    l1 = record.floats("l1", targets, least=0)
     return {
         "theta": theta,
         "loss": loss if targets else float(loss),
@@ -91,6 +92,8 @@ def _solution_fields(record: Record) -> dict[str, Any]:
         "feature_names": names,
         "fit_intercept": fit_intercept,
         "l2": l2 if targets else float(l2),
+        "l1": l1 if targets else float(l1),
+        "bounds": _bounds(record, n) if record.has("bounds") else None,
         "_target_names": record.texts("target_names", loss.size) if record.has("target_names") else None,
         "_statistics": _statistics(record.part("statistics"), n, loss.size)
         if record.has("statistics")
@@ -101,6 +104,20 @@ def _solution_fields(record: Record) -> dict[str, Any]:
         if record.has("intercept_low")
         else None,
     }
+
+
+def _bounds(record: Record, n: int) -> tuple[Any, Any]:
+    items, wrong = (
+        record.items("bounds"),
+        record.error("bounds", f"a lower and an upper limit on {n} features"),
+    )
+    limits = [items.floats(key, None, finite=False) if items.has(key) else None for key in items.keys]
+    if len(limits) != 2 or any(limit is not None and limit.shape not in ((), (n,)) for limit in limits):
+        raise wrong
+    lower, upper = (limit if limit is None or limit.ndim else float(limit) for limit in limits)
+    if not np.all((-np.inf if lower is None else lower) <= (np.inf if upper is None else upper)):
+        raise wrong
+    return lower, upper
 
 
 def _history(record: Record, shape: tuple[int, ...]) -> History:

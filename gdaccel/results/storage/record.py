@@ -17,6 +17,10 @@ class Record:
     def __init__(self, fields: dict[str, Any], prefix: str = "") -> None:
         self._fields, self._prefix = fields, prefix
 
+    @property
+    def keys(self) -> list[str]:
+        return list(self._fields)
+
     def error(self, key: str, wanted: str) -> DamagedError:
         return DamagedError(f"{self._prefix}{key} must be {wanted}")
 
@@ -67,10 +71,14 @@ class Record:
     def part(self, key: str) -> "Record":
         return Record(self._typed(key, dict, "an object"), f"{self._prefix}{key}.")
 
+    def items(self, key: str, wanted: str = "a list") -> "Record":
+        """A list, as a record with a key for each position."""
+        values = self._typed(key, list, wanted)
+        return Record({f"{key}[{index}]": value for index, value in enumerate(values)}, self._prefix)
+
     def parts(self, key: str) -> "list[Record]":
-        values = self._typed(key, list, "a list of objects")
-        listed = Record({f"{key}[{index}]": value for index, value in enumerate(values)}, self._prefix)
-        return [listed.part(name) for name in listed._fields]
+        listed = self.items(key, "a list of objects")
+        return [listed.part(name) for name in listed.keys]
 
     def _get(self, key: str) -> Any:
         if key not in self._fields:

@@ -12,6 +12,7 @@ from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice
 from gdaccel.solvers.descent.conjugate import conjugate_steps
 from gdaccel.solvers.descent.loop import Descent, Run
+from gdaccel.solvers.descent.proximal import proximal_fit
 from gdaccel.solvers.descent.schedules import Schedule, rates_for
 from gdaccel.solvers.descent.stopping import StopTest, settled
 from gdaccel.solvers.moments.measure import is_wide
@@ -62,6 +63,9 @@ class BatchGD(Descent):
     def solve(self, problem: Problem, controls: Controls) -> Fit:
         if problem.source.backend.autodiff and self.precompute not in ("auto", False):
             raise ValueError("precompute=True takes no gradient from jax.grad; drop it, or autodiff=True")
+        if not problem.penalty.is_smooth:
+            precomputes = self.stated_rate is not None and self._precomputes(problem)
+            return proximal_fit(self, problem, controls, precomputes=precomputes)
         return super().solve(problem, controls)
 
     def stop_test(self, problem: Problem, first: Point) -> StopTest | None:

@@ -10,7 +10,8 @@ from gdaccel.solvers.descent.loop import Descent, Run
 from gdaccel.solvers.descent.sweeper import Sweeper
 from gdaccel.solvers.descent.textbook import textbook_epochs
 from gdaccel.solvers.descent.whitened import whitened_epochs
-from gdaccel.solvers.problem import Point
+from gdaccel.solvers.problem import Point, Problem
+from gdaccel.solvers.solver import Controls, Fit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,11 @@ class _Stochastic(Descent):
     @property
     def needs_random_access(self) -> bool:
         return self.sampling != "cyclic"
+
+    def solve(self, problem: Problem, controls: Controls) -> Fit:
+        if not problem.penalty.is_smooth:
+            raise ValueError(f'{type(self).__name__} takes no l1 or bounds; use solver="normal" or "batch"')
+        return super().solve(problem, controls)
 
     def iterate(self, run: Run) -> Iterator[Point]:
         batch = self.rows_per_update(run.problem.source.size or 1)

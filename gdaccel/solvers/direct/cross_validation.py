@@ -1,6 +1,7 @@
 """Cross-validation from each fold's moments. No fit to a training set reads the rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ from gdaccel.solvers.moments.factorisation import RowsNeededError
 from gdaccel.solvers.moments.measure import measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
+from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.sources.folds import Folds
 
 # Relative errors that a score may have: from its fit's slopes, and from the held-out fold's moments.
@@ -58,23 +60,56 @@ class Validation(NamedTuple):
         )
 
 
-def cross_validate(folds: Folds, fit_intercept: bool, path: Path) -> Validation:
+@dataclass(frozen=True, eq=False)
+class SummarisedFolds:
+    """Folds whose rows are gone. `source` stands for all of them."""
+
+    source: SummarisedSource
+    factors: Sequence[Moments]
+
+
+class FoldMoments:
     """Reads the rows once; and once more, for R factors, if the Gram matrices prove too inaccurate."""
-    n, rows = folds.source.schema.features, folds.source.size or np.inf
-    require_bytes(int(8 * n * min(folds.count * n, rows)), f"the covariances of {folds.count:,} folds")
-    parts = _measure(folds, partial(measure_moments, centred=True))
-    if len(parts) < 2 or _has_tiny_column(parts):
-        measure_variances(folds.source, fit_intercept)  # which refuses such a column, and zero weights
-    try:
-        return validate(parts, fit_intercept, path)
-    except RowsNeededError:
-        return validate(_measure(folds, measure_r_factor), fit_intercept, path)
+
+    def __init__(self, folds: Folds | SummarisedFolds, fit_intercept: bool) -> None:
+        self.folds, self.fit_intercept = folds, fit_intercept
+        if isinstance(folds, SummarisedFolds):
+            folds.source.moments(fit_intercept)  # which refuses a tiny column, and missing means
+            self.parts = folds.factors
+            return
+        n, rows = folds.source.schema.features, folds.source.size or np.inf
+        require_bytes(int(8 * n * min(folds.count * n, rows)), f"the covariances of {folds.count:,} folds")
+        self.parts = _measure(folds, partial(measure_moments, centred=True))
+        if len(self.parts) < 2 or _has_tiny_column(self.parts):
+            measure_variances(folds.source, fit_intercept)  # which refuses such a column, and zero weights
+
+    def total(self) -> Moments:
+        return merged(self.parts) if self.fit_intercept else merged(self.parts).about_zero()
+
+    def validate(self, path: Path) -> Validation:
+        try:
+            return validate(self.parts, self.fit_intercept, path)
+        except RowsNeededError:
+            assert not isinstance(self.folds, SummarisedFolds)
+            return validate(_measure(self.folds, measure_r_factor), self.fit_intercept, path)
+
+
+def require_two_folds(count: int) -> None:
+    if count < 2:
+        raise ValueError("cross-validation needs at least 2 folds with a positive weight")
+
+
+def fold_sources(folds: Folds) -> list[list[Source]]:
+    """Each fold's pieces, kept for many passes. Those with no weight are left out."""
+    pieces: dict[int, list[Source]] = {}
+    folds.visit(lambda fold, piece, _: pieces.setdefault(fold, []).append(piece), None)
+    weighty = ([piece for piece in pieces[fold] if not _is_weightless(piece)] for fold in sorted(pieces))
+    return [own for own in weighty if own]
 
 
 def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path) -> Validation:
     """Raises RowsNeededError only if some fold is not an R factor."""
-    if len(folds) < 2:
-        raise ValueError("cross-validation needs at least 2 folds with a positive weight")
+    require_two_folds(len(folds))
 
     def posed(moments: Moments) -> Moments:
         return moments if fit_intercept else moments.about_zero()
@@ -109,7 +144,7 @@ def _all_but_one(parts: Sequence[Moments], beyond: Sequence[Moments] = ()) -> It
 
 def _measure(folds: Folds, measure: Callable[[Source], Moments]) -> list[Moments]:
     def add(fold: int, piece: Source, parts: dict[int, Moments]) -> dict[int, Moments]:
-        if piece.schema.weighted and not piece.fold(_has_weight, False):
+        if _is_weightless(piece):
             check_values(piece)
         else:
             parts[fold] = parts[fold].merge(measure(piece)) if fold in parts else measure(piece)
@@ -122,6 +157,10 @@ def _measure(folds: Folds, measure: Callable[[Source], Moments]) -> list[Moments
         check_values(folds.source)  # which counts rows from the first, not from a fold's
         raise
     return [parts[fold] for fold in sorted(parts)]
+
+
+def _is_weightless(piece: Source) -> bool:
+    return piece.schema.weighted and not piece.fold(_has_weight, False)
 
 
 def _has_weight(backend: Backend, rows: Rows, found: bool) -> bool:

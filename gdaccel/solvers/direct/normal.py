@@ -10,6 +10,7 @@ from gdaccel.core.history import History
 from gdaccel.core.pickling import public
 from gdaccel.core.protocols import Schema
 from gdaccel.core.rows import Floats
+from gdaccel.solvers.direct.lasso.fit import lasso_fit
 from gdaccel.solvers.moments.inverse_hessian import InverseHessian, exact_inverse
 from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.problem import Point, Problem, moved
@@ -32,6 +33,8 @@ class NormalEquation(Solver):
     def solve(self, problem: Problem, controls: Controls) -> Fit:
         if controls.theta0 is not None:
             raise ValueError("theta0 is for the descent solvers; the normal equation has no starting point")
+        if not problem.penalty.is_smooth:
+            return lasso_fit(problem, accuracy_goal(problem.source.schema))
         return exact_fit(problem)
 
 

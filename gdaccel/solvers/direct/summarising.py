@@ -13,10 +13,10 @@ def allows_rough_summary(problem: Problem) -> bool:
 
 
 def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
-    """At a direct fit the penalty's pull balances the rows', so no pass is needed. Descent takes one."""
+    """At an exact ridge fit the penalty's pull balances the rows', so no pass is needed. Others take one."""
     factorisation, source = problem.factorisation, problem.source
     moments, beta = factorisation.moments, fit.theta[1:]
-    if fit.factorisation is not None:
+    if fit.factorisation is not None and problem.penalty.is_smooth:
         gradient, variance = -problem.penalty.gradient(beta), 2 * (fit.loss - problem.penalty.value(beta))
     else:
         beta, n = factorisation.unpenalised.solve(moments.cross), problem.features
