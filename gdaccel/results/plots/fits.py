@@ -9,6 +9,7 @@ from gdaccel.core.rows import Floats
 from gdaccel.results.plots.figures import COLOURS, Axes, Figure, new_figure
 from gdaccel.results.plots.loss_surface import LossSurface
 from gdaccel.results.plots.run import Run
+from gdaccel.solvers.penalty import Penalty
 
 _GREY = "#8a8f98"
 _MOST_MARKERS = 60
@@ -38,7 +39,7 @@ def _draw_line(axes: Axes, run: Run, surface: LossSurface, points: tuple[Floats,
     intercept, slope = run.path[-1]
     if points is None:
         x = surface.mean[0] + 2 * np.sqrt(surface.covariance[0, 0]) * np.array([-1, 1])
-        spread = 2 * np.sqrt(2 * max(float(surface.loss(intercept, slope, 0)), 0))
+        spread = 2 * np.sqrt(2 * max(float(surface.loss(intercept, slope, Penalty.none(1))), 0))
         line = intercept + slope * x
         axes.fill_between(
             x, line - spread, line + spread, color=_GREY, alpha=0.2, lw=0, label="±2 × rms residual"

@@ -121,7 +121,7 @@ class ActiveSet:
                 continue
             before = self.moved[freed]
             self._solve_free(extended, face)
-            useful = np.count_nonzero(self.moved[freed] != before)
+            useful = int(np.count_nonzero(self.moved[freed] != before))
             if is_stationary and not useful:  # only rounding can cause this
                 barred[freed] = True
             room, is_stationary = max(_FEWEST_FREED, 2 * useful, room // 2), True

@@ -38,7 +38,7 @@ class Optimiser:
         """`fit`, from an estimate. Each step minimises the model about a gradient of the rows."""
         moments, n = self.moments, self.moments.features
         centre, spread = moments.mean[:n], moments.deviation[n:]
-        theta, correction = moments.through_the_mean(found.beta), 0.0
+        theta, correction = moments.through_the_mean(found.beta), 0 * spread
         terms, contraction, use_doubled = np.maximum(found.distance, spread), np.inf, False
         for count in range(_MOST_REFINEMENTS):
             size, rounding = standardised_size(moments, found.beta), self.moments.rounding

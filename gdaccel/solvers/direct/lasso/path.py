@@ -63,7 +63,7 @@ def path_thetas(source: Source, moments: Moments, penalties: Penalties, goal: fl
     with suppress(RowsNeededError):
         slopes = path_slopes(moments, penalties)
         thetas = moved(moments.through_the_mean(slopes.beta), -moments.mean[:n])
-        inexact = ~(slopes.error <= goal * slopes.size).all(axis=1)
+        inexact[:] = ~(slopes.error <= goal * slopes.size).all(axis=1)
     optimiser = Optimiser(source, moments, thetas[inexact.argmax(), 1:])
     for index in np.flatnonzero(inexact).tolist():
         thetas[index] = optimiser.fit(penalties.at(index), goal)[0]

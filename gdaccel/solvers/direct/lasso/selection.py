@@ -94,7 +94,7 @@ class _ByWorkingSets:
 
     def _score(self, pieces: Sequence[Source], thetas: Floats) -> tuple[Floats, float]:
         """The mean squared residual under each θ, and the weight. It reads only the columns in use."""
-        used = thetas[:, 1:].any(axis=(0, 2))
+        used = np.asarray(thetas[:, 1:].any(axis=(0, 2)))
         used[0] = True
         centre = self.working.moments.mean[: len(used)][used]
         problem = Problem.unpenalised(select_columns(JoinedPieces(pieces), np.flatnonzero(used)))

@@ -76,11 +76,11 @@ class WorkingSet:
         return np.where(moments.varied, violation.max(axis=1), -np.inf)
 
     def _any_outside(self, violation: Floats) -> bool:
-        return np.count_nonzero(violation > 0) > np.count_nonzero(violation[self.columns] > 0)
+        return bool(np.count_nonzero(violation > 0) > np.count_nonzero(violation[self.columns] > 0))
 
     def _revise(self, penalty: Penalty, violation: Floats, *, prune: bool) -> None:
         """Keeps the support, and adds at least as many of the columns that are nearest to joining it."""
-        n, kept = len(self.beta), penalty.projected(self.beta).any(axis=1)
+        n, kept = len(self.beta), np.asarray(penalty.projected(self.beta).any(axis=1))
         kept[self.columns] |= not prune
         support = int(kept.sum())
         size = min(n, support + max(support, int(_FEWEST_ADDED * n**0.5)))
