@@ -57,8 +57,8 @@ class Solution(Versioned):
     feature_names: tuple[str, ...] | None
     fit_intercept: bool
     l2: Any
-    l1: Any
-    bounds: tuple[Any, Any] | None
+    l1: Any = 0.0
+    bounds: tuple[Any, Any] | None = None
     _target_names: tuple[str, ...] | None = field(default=None, repr=False)
     _statistics: Statistics | None = field(default=None, repr=False)
     _sketch: LossSurface | None = field(default=None, repr=False)
