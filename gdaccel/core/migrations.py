@@ -41,7 +41,7 @@ def upgraded_model(document: dict[str, Any], version: int) -> dict[str, Any]:
     ):
         document = {**document, "statistics": {**statistics, "mean_low": [0] * len(statistics["mean"])}}
     l1 = [0] * len(l2) if isinstance(l2 := document.get("l2"), list) else 0
-    return {**document, "intercept_low": None, "l1": l1, "bounds": None}
+    return {**document, "intercept_low": None, "l1": l1, "bounds": None, "float32_target": False}
 
 
 def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]:
@@ -57,6 +57,7 @@ def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]
         return state
     if "Solution" in classes:
         state["l1"], state["bounds"] = 0 * state["l2"], None
+        state["_float32_target"] = False
         for name, tag in (("_statistics", "Statistics"), ("_sketch", "LossSurface")):
             state[name] = state[name] and {TAG: tag, **vars(state[name])}
         if statistics := state["_statistics"]:

@@ -117,6 +117,7 @@ class Schema:
     target_names: tuple[str, ...] | None = None  # of a frame of several targets
     partial: bool = False  # these are only some of the rows, so a column may be tiny here and not overall
     row_length: float | None = None  # the mean number of entries in a row, if X is sparse
+    float32_target: bool = False
 
     @property
     def sparse(self) -> bool:

@@ -64,6 +64,11 @@ def is_on_host(array: Array) -> bool:
     return array.on_host if isinstance(array, SparseMatrix) else isinstance(array, np.ndarray | Columns)
 
 
+def is_float32(array: Array) -> bool:
+    """In either byte order."""
+    return bool(array.dtype.kind == "f" and array.dtype.itemsize == 4)
+
+
 def is_native_float(array: Array) -> bool:
     """Whether the dense kernels can read this array as it is."""
     return array.dtype in (np.float64, np.float32) and not isinstance(array, Columns | SparseMatrix)

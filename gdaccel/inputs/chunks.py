@@ -24,6 +24,7 @@ def joint_schema(known: Schema | None, new: Schema) -> tuple[Schema, Integers | 
     joint = replace(
         known,
         flat_target=known.flat_target and new.flat_target,
+        float32_target=known.float32_target and new.float32_target,
         weighted=known.weighted or new.weighted,
         precision=np.maximum(known.precision, new.precision[features] if features else new.precision),
         feature_names=known.feature_names or new.feature_names,

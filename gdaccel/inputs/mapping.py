@@ -27,7 +27,7 @@ def map_rows(function: RowFunction, X: Any, trailing: tuple[int, ...]) -> Any:
     if kind == "memory":
         return on_block(X)
     if kind == "scan":
-        return np.concatenate([np.empty((0, *trailing)), *map_scan(function, X)])
+        return np.concatenate(list(map_scan(function, X)) or [np.empty((0, *trailing))])
     if kind == "dask":
         from gdaccel.sources.dask import source
 
@@ -46,7 +46,7 @@ def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
     for X, complete in scan.feature_blocks():
         values = function(backend.for_block(X), X)
         if complete is not None:
-            given, values = values, np.full((len(complete), *values.shape[1:]), np.nan)
+            given, values = values, np.full((len(complete), *values.shape[1:]), np.nan, values.dtype)
             values[complete] = given
         yield values
 

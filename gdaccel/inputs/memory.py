@@ -7,7 +7,7 @@ import numpy as np
 from gdaccel.backends import resolve_backend
 from gdaccel.backends.integers import kept_exact, reader_of
 from gdaccel.core.protocols import Backend, Schema
-from gdaccel.core.rows import Array, Rows, is_on_host
+from gdaccel.core.rows import Array, Rows, is_float32, is_on_host
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.inputs.arrays import Matrix, read_argument, storage_precision
 from gdaccel.inputs.pairing import require_same_order
@@ -83,8 +83,9 @@ def schema_of(X: Matrix, y: Matrix, weights: Matrix | None) -> Schema:
         features.row_length if isinstance(features, SparseMatrix) else None,
     )
     return Schema(
-        len(precision), k, flat, weighted, precision, X.names, target_names=names, row_length=length
-    )
+        len(precision), k, flat, weighted, precision, X.names,
+        target_names=names, row_length=length, float32_target=is_float32(targets),
+    )  # fmt: skip
 
 
 def _require_shape(argument: str, array: Array, wanted: str, has_it: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from gdaccel.backends.integers import LongColumns
 from gdaccel.core import doubled
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Array, Floats
+from gdaccel.core.rows import Array, Floats, is_float32
 from gdaccel.inputs.mapping import map_rows
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.problem import Problem, moved
@@ -20,9 +20,17 @@ class Predictor(NamedTuple):
     theta: Floats  # (n + 1, k)
     flat_target: bool
     intercept_low: Floats | None = None  # what rounding took from an intercept that cancels huge features
+    float32_target: bool = False
 
     def predict(self, X: Any) -> Any:
-        return map_rows(self.on_block, X, () if self.flat_target else self.theta.shape[1:])
+        def on_block(backend: Backend, block: Array) -> Array:
+            result = self.on_block(backend, block)
+            if not (self.float32_target and is_float32(block)):
+                return result
+            with backend.scope(), np.errstate(over="ignore"):
+                return result.astype(np.float32)
+
+        return map_rows(on_block, X, () if self.flat_target else self.theta.shape[1:])
 
     def on_block(self, backend: Backend, X: Array) -> Array:
         self.require_features(X.shape[1])

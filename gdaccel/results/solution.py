@@ -64,6 +64,7 @@ class Solution(Versioned):
     _sketch: LossSurface | None = field(default=None, repr=False)
     _encoding: Encoding | None = field(default=None, repr=False)
     _intercept_low: Floats | None = field(default=None, repr=False)
+    _float32_target: bool = field(default=False, repr=False)
 
     @property
     def coef(self) -> Floats:
@@ -78,7 +79,10 @@ class Solution(Versioned):
         return int(self.history.epochs[-1])
 
     def predict(self, X: Any) -> Any:
-        """Xβ + b, in X's own library and on its device. Frames are matched by column name."""
+        """Xβ + b, in X's own library and on its device. Frames are matched by column name.
+
+        It is computed in float64, and rounded to float32 if X is float32 and the fitted y was.
+        """
         return self._predictor.predict(self._matched(X)[0])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -171,7 +175,7 @@ class Solution(Versioned):
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor(self._full_theta, self.theta.ndim == 1, self._intercept_low)
+        return Predictor(self._full_theta, self.theta.ndim == 1, self._intercept_low, self._float32_target)
 
     @property
     def _shapes(self) -> UserShapes:

@@ -103,6 +103,7 @@ def _solution_fields(record: Record) -> dict[str, Any]:
         "_intercept_low": record.floats("intercept_low", (loss.size,))
         if record.has("intercept_low")
         else None,
+        "_float32_target": record.flag("float32_target"),
     }
 
 

@@ -20,9 +20,7 @@ from gdaccel.sources.tables.formats.table import Table
 
 def feature_blocks(tables: Sequence[Table], encoding: Encoding) -> Iterator[tuple[Array, Array | None]]:
     width = sum(term_widths(encoding))
-    for table in tables:
-        for term in encoding:
-            table.locate(term.column)
+    dtype = np.float32 if stored_as_float32(tables, encoding).all() else np.float64
     for batch in read_batches(tables, list(map(Field.of, encoding))):
         if is_mostly_indicators(encoding) and not long_integers(columns := batch.complete_columns()):
             yield sparse_features([columns], encoding), batch.complete
@@ -30,7 +28,13 @@ def feature_blocks(tables: Sequence[Table], encoding: Encoding) -> Iterator[tupl
         for span in spans(0, len(batch.columns[0]), block_rows(width)):
             complete = None if batch.complete is None else batch.complete[span]
             columns = [each[span] if complete is None else each[span][complete] for each in batch.columns]
-            yield features_of([columns], encoding, np.float64, long_integers(columns)), complete
+            yield features_of([columns], encoding, dtype, long_integers(columns)), complete
+
+
+def stored_as_float32(tables: Sequence[Table], terms: Encoding) -> Array:
+    """For each table and term. Indicators are exact, so they do not count."""
+    stored = [[each.column(each.locate(term.column)[0]).is_float32 for term in terms] for each in tables]
+    return np.logical_and(stored, [term.levels is None for term in terms])
 
 
 def regrouped(batches: Iterable[list[Array]], size: int) -> Iterator[Pieces]:

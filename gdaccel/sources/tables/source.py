@@ -22,7 +22,7 @@ from gdaccel.sources.indicators import (
 from gdaccel.sources.memory import MemorySource
 from gdaccel.sources.streamed import StreamedSource
 from gdaccel.sources.tables.batches import block_rows
-from gdaccel.sources.tables.blocks import regrouped
+from gdaccel.sources.tables.blocks import regrouped, stored_as_float32
 from gdaccel.sources.tables.complete_rows import CompleteRows
 
 # Rows that fit in this are read once and kept.
@@ -33,9 +33,7 @@ def open_rows(rows: CompleteRows, encoding: Encoding, flat_target: bool, backend
     """Starts the first pass, to see whether the rows are few enough to keep."""
     names = feature_names(encoding)
     targets = tuple(field.name for field in rows.fields if field.role == "target")
-    stored = ([each.column(each.locate(term.column)[0]) for term in encoding] for each in rows.tables)
-    single = np.array([[column.is_float32 for column in columns] for columns in stored])
-    single &= [term.levels is None for term in encoding]  # indicators are exact
+    single = stored_as_float32(rows.tables, encoding)
     rough = np.repeat(single.any(axis=0), [len(term.features) for term in encoding])
     dtype = np.float32 if single.all() else np.float64
     schema = Schema(
@@ -48,6 +46,7 @@ def open_rows(rows: CompleteRows, encoding: Encoding, flat_target: bool, backend
         encoding=encoding,
         target_names=targets if len(targets) > 1 else None,
         row_length=len(encoding) if backend.takes_sparse and suits_sparse_blocks(rows, encoding) else None,
+        float32_target=bool(stored_as_float32(rows.tables, tuple(map(Term, targets))).all()),
     )
     recorded = sum(table.rows or 0 for table in rows.tables)
     kept_rows = KEPT_BYTES // (8 * (1 + schema.features + schema.targets))
