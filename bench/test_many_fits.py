@@ -57,7 +57,8 @@ def test_groups(benchmark, count, size, n, labels, contender):
         if module is None:
             return gd.solve_groups(frame[names], frame["y"], frame["group"])
         if contender == "polars-ds":
-            fit = module.lin_reg(*names, target="y", add_bias=True)
+            # By default it returns no fit for correlated columns.
+            fit = module.lin_reg(*names, target="y", add_bias=True, singular_x_tol=0.0)
         else:
             fit = pl.col("y").least_squares.ols(*names, add_intercept=True, mode="coefficients")
         return frame.group_by("group").agg(fit.alias("fit"))

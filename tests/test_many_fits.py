@@ -82,7 +82,7 @@ def test_each_window_equals_solve(backend, rng, window):
 
 @pytest.mark.parametrize("window", [3, 50, 777, None])
 def test_windows_cross_batches_and_stretches(rng, monkeypatch, window):
-    monkeypatch.setattr(CompiledPasses, "batch_bytes", 1 << 12)
+    monkeypatch.setattr(CompiledPasses, "most_bytes", 1 << 12)
     x, y = rng.integers(-99, 99, (2, 3001))
     w = rng.integers(1, 4, 3001)
     fits = gd.solve_rolling(x * 1.0, y * 1.0, window, min_rows=3, sample_weight=w * 1.0, backend=COMPILED)
@@ -98,7 +98,7 @@ def test_scattered_groups_cross_blocks_and_reads(rng, monkeypatch):
     labels = np.sort(rng.geometric(0.02, 4000))
     (X, y), order = table(rng, 4000), rng.permutation(4000)
     expected = gd.solve_groups(X, y, labels, backend=COMPILED)
-    monkeypatch.setattr(CompiledPasses, "batch_bytes", 1 << 12)
+    monkeypatch.setattr(CompiledPasses, "most_bytes", 1 << 12)
     monkeypatch.setattr(groups, "_HELD_BYTES", 1 << 14)
     assert_same(gd.solve_groups(X[order], y[order], labels[order], backend=COMPILED), expected)
     assert_same(gd.solve_groups(X, y, labels, backend=COMPILED), expected)
@@ -258,7 +258,8 @@ LABELS = {
     "dates": lambda codes: np.array(["2024-03-01", "2023-01-01", "2023-05-05"], "M8[D]")[codes],
     "pandas": lambda codes: pd.Series(LABELS["texts"](codes)),
     "categories": lambda codes: pd.Series(pd.Categorical.from_codes(codes, ["b", "a10", "a9", "unused"])),
-    "polars": lambda codes: pl.Series(LABELS["texts"](codes)).cast(pl.Categorical),
+    "polars texts": lambda codes: pl.Series(LABELS["texts"](codes)),
+    "polars categories": lambda codes: pl.Series(LABELS["texts"](codes)).cast(pl.Categorical),
 }
 
 
@@ -266,6 +267,7 @@ LABELS = {
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_of_any_kind_are_sorted(rng, monkeypatch, kind, fewest_for_arrow):
     monkeypatch.setattr("gdaccel.inputs.labels._FEWEST_FOR_ARROW", fewest_for_arrow)
+    monkeypatch.setattr("gdaccel.inputs.labels._HASHED_ROWS", 25)
     x, codes = rng.random(90), rng.integers(0, 3, 90)
     for own in (codes, np.repeat([1, 2, 0], 30)):
         fits = gd.solve_groups(x, x * own, LABELS[kind](own))
@@ -283,6 +285,7 @@ def test_labels_of_any_kind_are_sorted(rng, monkeypatch, kind, fewest_for_arrow)
         np.ma.masked_equal([1, 1, 2], 2),
         pd.Series(["a", "b", None]),
         pl.Series(["a", "b", None]),
+        pl.Series(["a", "b", None], dtype=pl.Categorical),
     ],
 )
 def test_a_missing_label_is_refused(monkeypatch, labels, fewest_for_arrow):
@@ -342,7 +345,7 @@ def test_a_pickle_names_only_the_public_class_and_carries_its_version():
 
 @pytest.mark.parametrize("call", ["in order", "scattered", "rolling"])
 def test_memory_beyond_the_result_does_not_grow_with_the_rows(rng, monkeypatch, call):
-    monkeypatch.setattr(CompiledPasses, "batch_bytes", 1 << 16)
+    monkeypatch.setattr(CompiledPasses, "most_bytes", 1 << 16)
     extras = []
     for m in (100_000, 100_000, 400_000):
         x, labels = rng.random(m), 7 + (np.arange(m) * 50 // m if call == "in order" else np.arange(m) % 50)

@@ -1,6 +1,7 @@
 """Numbers the labels that put rows into clusters, folds or groups."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.rows import Integers, spans
 from gdaccel.inputs.arrays import to_host
 from gdaccel.sources.codes import BLOCK_ROWS, Codes, MappedCodes, SortedCodes, ascending_bounds
 
 # Fewer labels than this do not repay loading Arrow.
 _FEWEST_FOR_ARROW = 1 << 16
+_HASHED_ROWS = 1 << 20
 _LARGEST_KEY = 1 << 62
 
 
@@ -58,7 +61,7 @@ def _by_own_library(groups: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
     if series.implementation.is_pandas():
         keys, distinct = groups.factorize(use_na_sentinel=False)
         return keys, np.asarray(distinct)
-    return _by_arrow(series.cast(nw.String).to_arrow())
+    return _by_arrow(lambda span: series[span].to_arrow(), len(series))
 
 
 def _by_counting(labels: NDArray[Any]) -> tuple[Codes, NDArray[Any]] | None:
@@ -76,15 +79,30 @@ def _by_counting(labels: NDArray[Any]) -> tuple[Codes, NDArray[Any]] | None:
 def _by_value(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     if len(labels) < _FEWEST_FOR_ARROW or labels.itemsize > 8:
         return np.unique(labels, return_inverse=True)[::-1]
-    keys, distinct = _by_arrow(labels.view(f"i{labels.itemsize}"))
+    keys, distinct = _by_arrow(labels.view(f"i{labels.itemsize}").__getitem__, len(labels))
     return keys, distinct.view(labels.dtype)
 
 
-def _by_arrow(values: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _by_arrow(read: Callable[[slice], Any], size: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Hashes blocks of the labels on several threads, and then the blocks' distinct values."""
     import pyarrow as pa
 
-    encoded = pa.chunked_array([values]).dictionary_encode(null_encoding="encode").combine_chunks()
-    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)
+    def encode(values: Any) -> Any:
+        values = pa.chunked_array([values]).combine_chunks()
+        if not pa.types.is_dictionary(values.type):
+            return values.dictionary_encode(null_encoding="encode")
+        used = encode(values.indices)
+        return pa.DictionaryArray.from_arrays(used.indices, values.dictionary.take(used.dictionary))
+
+    blocks = list(spans(0, size, _HASHED_ROWS))
+    parts = list(prepared_ahead(lambda span: encode(read(span)), blocks))
+    whole, keys = encode(pa.concat_arrays([part.dictionary for part in parts])), np.empty(size, np.int32)
+    lookups = np.split(
+        whole.indices.to_numpy(), np.cumsum([len(part.dictionary) for part in parts[:-1]], dtype=int)
+    )
+    for span, part, lookup in zip(blocks, parts, lookups, strict=True):
+        keys[span] = lookup[part.indices.to_numpy()]
+    return keys, whole.dictionary.to_numpy(zero_copy_only=False)
 
 
 def _by_dictionary(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

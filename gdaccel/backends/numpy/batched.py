@@ -14,7 +14,7 @@ from gdaccel.backends.numpy.summaries_eliminate import eliminate
 from gdaccel.backends.numpy.summaries_extend import PANEL_STEPS, PLANES, extend
 from gdaccel.backends.threads import reduce_rows
 from gdaccel.core.batched import Eliminated, Elimination, Runs, Table, eliminated_size, summary_size, triangle
-from gdaccel.core.rows import Array, Integers, Rows, is_native_float
+from gdaccel.core.rows import Array, Columns, Integers, Rows, is_native_float
 
 # Updating this many entries repays waking a thread; many more would keep Ctrl-C waiting.
 _THREAD_ENTRIES = 1 << 21
@@ -25,10 +25,14 @@ _IN_ORDER = np.empty(0, dtype=np.int32)
 
 class CompiledPasses:
     lanes = 16 * LANES
-    batch_bytes = 1 << 21
+    # A batch should stay in the cache, but hold enough summaries to hide Python's overhead.
+    cached_bytes, most_bytes, fewest_summaries = 1 << 21, 1 << 23, 2048
 
     def __init__(self, features: int) -> None:
         self.features, self._size = features, summary_size(features)
+        self.batch_bytes = min(
+            max(self.cached_bytes, 8 * self._size * self.fewest_summaries), self.most_bytes
+        )
         rows, columns, self._places = triangle(features)
         # The third row orders the entries for multiplying: a column meets several others while it is cached.
         self._pairs = np.array([rows, columns, np.lexsort((columns, rows // _CACHED_COLUMNS))])
@@ -58,29 +62,27 @@ class CompiledPasses:
         return Eliminated.split(out[:, : len(slots)], self.features)
 
     def each(self, work: Callable[[int], None], count: int) -> None:
-        _in_parallel(lambda span: work(span.start), count, 1, 1, 1)
+        def run(span: slice) -> None:
+            for number in range(span.start, span.stop):
+                work(number)
+
+        _in_parallel(run, count, 1, 1, 1)
 
     def _advance(self, table: Table, slots: Integers, rows: Rows, runs: Runs, trace: Table) -> None:
-        X, Y, w = rows.take(runs.span).map(
-            lambda array: array if is_native_float(array) else array.astype(float)
-        )
+        columns, distances = _columns_of(rows.X, runs.span)
+        w = UNWEIGHTED if rows.w is None else _floats(rows.w[runs.span])
+        data = columns[0], _floats(rows.Y[runs.span])[:, 0], w, distances
         order = _IN_ORDER if runs.order is None else np.ascontiguousarray(runs.order, np.int32)
         plan = order, runs.step, _index(runs.starts), _index(runs.counts), _index(slots)
 
         def work(span: slice) -> None:
             # Runs of like lengths share a vector, since all wait for the longest.
             sequence = span.start + np.argsort(runs.counts[span].astype(np.uint16), kind="stable")
-            weights = UNWEIGHTED if w is None else w
-            extend(X, Y, weights, *plan, sequence, table, trace, self._pairs, *self._extending_space())
+            extend(*data, *plan, sequence, table, trace, self._pairs, *self._extending_space())
 
         effort = self._pairs.shape[1] * (1 + int(runs.counts.sum()) // len(slots))
-        _in_parallel(
-            work,
-            len(slots),
-            max(LANES, _THREAD_ENTRIES // effort),
-            max(LANES, _MOST_ENTRIES // effort),
-            LANES,
-        )
+        least, most = (max(LANES, entries // effort) for entries in (_THREAD_ENTRIES, _MOST_ENTRIES))
+        _in_parallel(work, len(slots), least, most, LANES)
 
     def _extending_space(self) -> tuple[Array, ...]:
         # An odd length keeps the columns from falling into the same cache sets.
@@ -92,6 +94,25 @@ class CompiledPasses:
     def _work(self) -> Array:
         """Two doubled vectors for each column."""
         return _vectors(4 * (self.features + 2))
+
+
+def _floats(array: Array) -> Array:
+    return array if is_native_float(array) else array.astype(np.float64)
+
+
+def _columns_of(X: Array, span: slice) -> tuple[list[Array], Integers]:
+    """These rows as columns of one dtype and stride, and the distances that the kernel takes with them.
+
+    The kernel is given only the first column, so the others must be kept alive until it returns.
+    """
+    if type(X) is Columns:
+        columns = [np.ascontiguousarray(column[span], X.dtype) for column in X.columns]
+        distances = np.array([column.ctypes.data - columns[0].ctypes.data for column in columns])
+        return columns, np.array([distances, distances])
+    block = _floats(X[span])
+    (down, across), numbers = block.strides, np.arange(block.shape[1])
+    lines = numbers * (LANES * across if abs(across) < abs(down) else across)
+    return [block[:, 0]], np.array([numbers * across, lines])
 
 
 class _Done:

@@ -7,6 +7,7 @@ set, so sums keep the order in which they are written.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import Any
 
 from llvmlite import ir
@@ -132,6 +133,12 @@ class Buffer:
     def vector(self, *index: Value | int, lanes: int = LANES) -> Value:
         pointer = self._pointer(index, ir.VectorType(self.element, lanes))
         return Value(self.builder, self.builder.load(pointer, align=1))
+
+    def displaced(self, distance: Value) -> "Buffer":
+        """With the same strides, starting this many bytes further on."""
+        other = copy(self)
+        other._data = self.builder.gep(self._data, [distance.ir])
+        return other
 
     def partial_vector(self, *index: Value | int, count: Value) -> Value:
         """The first `count` lanes, and zeros; memory past them is not touched."""

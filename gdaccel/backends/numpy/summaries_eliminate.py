@@ -3,6 +3,7 @@
 from gdaccel.backends.numpy.compiling import kernel
 from gdaccel.backends.numpy.simd import LANES, Buffer, Value, Variable, loop, select, vectorised, when
 from gdaccel.backends.numpy.summaries import Pairs, Vector, choose, load, prefetch
+from gdaccel.core.doubled import two_sum
 from gdaccel.core.rows import Array
 
 
@@ -36,6 +37,11 @@ def _prepare(
     A[0] = -weight.reciprocal()
 
 
+def _normalised(value: Vector) -> Vector:
+    """An entry's low part may grow until the entry is used."""
+    return Vector(*two_sum(value.high, value.low))
+
+
 @vectorised
 def _pivot_on_each(
     state: Buffer, pairs: Buffer, places: Buffer, noise: Buffer, work: Buffer, out: Buffer, at: Value
@@ -46,18 +52,22 @@ def _pivot_on_each(
         k = before + 1
         limit = Variable(noise.vector(k, 0))
         for earlier in loop(before):
-            value = A[places.scalar(k, earlier + 1)].high
+            value = _normalised(A[places.scalar(k, earlier + 1)]).high
             was_kept = out.vector(kept_at + earlier, at) > 0.0
             limit.value += select(was_kept, noise.vector(earlier + 1, 0) * value * value, 0.0)
-        pivot = A[places.scalar(k, k)]
+        pivot = _normalised(A[places.scalar(k, k)])
         keep = pivot.high > limit.value
         out.store(select(keep, zero.like(1.0), 0.0), kept_at + before, at)
         inverse = pivot.reciprocal().where(select, keep, Vector(zero, zero))
         for i in loop(width):
-            saved[i] = column = A[places.scalar(k, i)]
+            saved[i] = column = _normalised(A[places.scalar(k, i)])
             saved[width + i] = column * inverse
-        for entry in loop(count):
-            A[entry] = A[entry] - saved[pairs.scalar(0, entry)] * saved[width + pairs.scalar(1, entry)]
+        for i in loop(width):
+            factor, first = -saved[i], places.scalar(i, i)
+            for after in loop(width - i):
+                own, term = A[first + after], factor * saved[width + i + after]
+                high, lost = two_sum(own.high, term.high)
+                A[first + after] = Vector(high, own.low + (term.low + lost))
         for i in loop(width):
             A[places.scalar(k, i)] = saved[width + i].where(select, keep, saved[i])
         A[places.scalar(k, k)] = (-inverse).where(select, keep, pivot)

@@ -27,22 +27,35 @@ _PAIRS_ABREAST = 2
 
 
 @vectorised
-def _pack(X: Buffer, Y: Buffer, w: Buffer, numbers: Buffer, active: Buffer, panel: Buffer, t: Value) -> None:
-    """Each lane's row at step t, or zeros."""
+def _pack(
+    X: Buffer, columns: Buffer, Y: Buffer, w: Buffer, numbers: Buffer, active: Buffer, panel: Buffer,
+    t: Value, coming: Value,
+) -> None:  # fmt: skip
+    """Each lane's row at step t, or zeros. It also asks for the cache lines that start at row `coming`."""
     rows, is_active = [numbers.scalar(t, lane) for lane in range(LANES)], active.vector(t, 0) > 0.0
     n = panel.shape[1] - 2
 
-    def read(A: Buffer, *column: Value | int) -> Value:
-        return select(is_active, joined([A.scalar(row, *column) for row in rows]).cast(), 0.0)
+    def read(A: Buffer) -> Value:
+        return select(is_active, joined([A.scalar(row) for row in rows]).cast(), 0.0)
 
     panel.store(active.vector(t, 0), 0, 0, t, 0)
     with when(w.shape[0], ">", 0):
         panel.store(read(w), 0, 0, t, 0)
+        w.prefetch(coming)
     for j in loop(n):
-        panel.store(read(X, j), 0, j + 1, t, 0)
-    panel.store(read(Y, 0), 0, n + 1, t, 0)
-    for j in loop(X.shape[1] - n):
-        panel.store(read(X, n + j), _GIVEN_LOWS, j + 1, t, 0)
+        panel.store(read(X.displaced(columns.scalar(0, j))), 0, j + 1, t, 0)
+        X.displaced(columns.scalar(1, j)).prefetch(coming)
+    panel.store(read(Y), 0, n + 1, t, 0)
+    Y.prefetch(coming)
+    for j in loop(columns.shape[1] - n):
+        panel.store(read(X.displaced(columns.scalar(0, n + j))), _GIVEN_LOWS, j + 1, t, 0)
+
+
+@vectorised
+def _prefetch_row(X: Buffer, columns: Buffer, Y: Buffer, row: Value) -> None:
+    for j in loop(columns.shape[1]):
+        X.displaced(columns.scalar(0, j)).prefetch(row)
+    Y.prefetch(row)
 
 
 def _count(state: Buffer, weight: Value) -> None:
@@ -145,23 +158,29 @@ def _find_heaviest(panel: Array, steps: int, heaviest: Array) -> None:
 
 @kernel(inputs=3)
 def extend(
-    X: Array, Y: Array, w: Array, order: Array, step: int, starts: Array, counts: Array, slots: Array,
-    sequence: Array, table: Array, trace: Array, pairs: Array,
+    X: Array, Y: Array, w: Array, columns: Array, order: Array, step: int, starts: Array, counts: Array,
+    slots: Array, sequence: Array, table: Array, trace: Array, pairs: Array,
     state: Array, sums: Array, work: Array, panel: Array, active: Array, numbers: Array,
 ) -> None:  # fmt: skip
-    """Takes the runs in `sequence`. With a `trace` that is not empty, writes every step there instead."""
+    """Takes the runs in `sequence`. With a `trace` that is not empty, writes every step there instead.
+
+    X is the first column, and columns[0] has each one's distance from it in bytes, so a frame's separate
+    columns are read in place. columns[1] has the distances of the cache lines that hold a few rows.
+    """
     runs, chosen, heaviest, coming = numbers[-1], numbers[-2], numbers[-3], numbers[-4]
     width, plain = panel.shape[1], _UNWEIGHTED if len(w) else _WEIGHTED
-    by_panels = not len(trace) and X.shape[1] == width - 2
+    by_panels = not len(trace) and columns.shape[1] == width - 2
     for first in range(0, len(sequence), LANES):
         choose(sequence, first, runs)
         choose(sequence, first + LANES, coming)
         longest = len(trace) // len(slots)
         for lane in range(LANES):
-            chosen[lane], coming[lane] = slots[runs[lane]], slots[coming[lane]]
+            chosen[lane] = slots[coming[lane]]
+        prefetch(table, chosen)
+        for lane in range(LANES):
+            chosen[lane] = slots[runs[lane]]
             longest = max(longest, counts[runs[lane]])
         load(table, chosen, state)
-        prefetch(table, coming)
         panels = -(-longest // PANEL_STEPS)
         for number in range(panels):
             done = number * longest // panels
@@ -173,7 +192,25 @@ def extend(
                     numbers[t, lane] = order[position] if len(order) else position
                     active[t, lane] = t < left
             for t in range(steps):
-                _pack(X, Y, w, numbers, active, panel, t)
+                # The lanes take turns to fetch ahead, for their next panel or their next run.
+                lane = t & (LANES - 1)
+                later = starts[coming[lane]] if number == panels - 1 else numbers[0, lane] + steps * step
+                _pack(
+                    X,
+                    columns,
+                    Y,
+                    w,
+                    numbers,
+                    active,
+                    panel,
+                    t,
+                    0 if len(order) else later + (t - lane) * step,
+                )
+            if len(order):
+                for lane in range(LANES):
+                    run, skipped = (coming[lane], 0) if number == panels - 1 else (runs[lane], done + steps)
+                    for t in range(skipped, min(counts[run], skipped + PANEL_STEPS)):
+                        _prefetch_row(X, columns, Y, order[starts[run] + t * step])
             if by_panels and steps >= _FEWEST_PANEL_STEPS:
                 if len(w):
                     _find_heaviest(panel, steps, heaviest)

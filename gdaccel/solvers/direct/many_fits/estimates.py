@@ -47,7 +47,7 @@ class Estimates(NamedTuple):
 
     def part(self, fits: slice) -> "Estimates":
         """A view."""
-        return self._make(values[fits] for values in self)
+        return Estimates._make(values[fits] for values in self)
 
     def blank(self, fits: slice | Integers | int) -> None:
         for values in self[:4]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
+from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.batched import BatchedPasses, Table, summary_size
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.rows import Integers, Rows, spans
@@ -73,8 +74,9 @@ class _Totals:
 
     def add(self, rows: Rows, codes: Codes) -> None:
         size = max(block_rows(self._passes), _ROWS_PER_VISIT * self._count)
-        for span in spans(0, rows.size, size):
-            order, bounds = self._sorted(codes[span])
+        blocks = list(spans(0, rows.size, size))
+        orders = prepared_ahead(lambda span: self._sorted(codes[span]), blocks)
+        for span, (order, bounds) in zip(blocks, orders, strict=True):
             self._table = add_segments(self._passes, self._table, rows, span, bounds, order)
 
     def finish(self, finish: Finish, batch: slice) -> None:

@@ -12,7 +12,7 @@ from gdaccel.core.rows import Array, Integers, Rows, spans
 Finish: TypeAlias = Callable[[Table, Integers, int], None]
 
 SHORTEST_RUN = 8
-_BLOCK_BATCHES = 8
+_BLOCK_BATCHES = 4
 
 
 def batch_summaries(passes: BatchedPasses) -> int:
