@@ -22,7 +22,11 @@ class MemorySource:
 
     def sample(self, size: int) -> Rows:
         # An odd stride does not fall in step with data that repeats every 2ⁿ rows.
-        return self.rows.take(slice(0, None, (self.size // size) | 1)).map(self.backend.to_host)
+        stride, stop = (self.size // size) | 1, None
+        if 8 * stride > size:  # exactly `size` rows then leave little of the end unseen
+            stride = max(0, self.size // size - 1) | 1
+            stop = size * stride
+        return self.rows.take(slice(0, stop, stride)).map(self.backend.to_host)
 
     def sum(self, reduce: Callable[[Backend, Rows], S]) -> S:
         with self.backend.scope():

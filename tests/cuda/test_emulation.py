@@ -20,7 +20,7 @@ FAULTS = {
         "race in shared memory",
     ),
     "one row too many": ("u * SLOTS < count &&", "u * SLOTS <= count &&", "read out of bounds"),
-    "one cell too far": ("matrix[a * width + b]", "matrix[a * width + b + 1]", "out of bounds"),
+    "one cell too far": ("matrix + a * width + b", "matrix + a * width + b + 1", "out of bounds"),
     "a short shared array": ("centres[TILE_COLUMNS]", "centres[TILE_COLUMNS - 2]", "index out of bounds"),
     "a barrier for some": ("Tally tally;", "Tally tally; if (team) __syncthreads();", "part ways"),
     "a changed parameter": ("double* partials", "double* partials, int more", "gram_tensor takes"),

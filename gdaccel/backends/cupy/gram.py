@@ -1,6 +1,7 @@
 """The Gram pass: which kernel suits the card and the width, and its launch."""
 
 from collections.abc import Iterable
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, Gram
 _ROUNDING = {"double": FLOAT64_ROUNDING, "float": 4 * FLOAT32_ROUNDING}
 # A fixed-point column's step is 2 to the power of its exponent less this, as in kernels/gram_fixed.cu.
 _STEP_BIAS = 1023 + 27
+_LARGE_WIDTH = 200  # from here on, the card transposes a matrix sooner than the host
 
 
 class Route(NamedTuple):
@@ -31,9 +33,11 @@ class Route(NamedTuple):
 def choose_route(card: Card, rows: Rows, *, rough: bool) -> Route:
     tuning, width = card.tuning, rows.width
     # float64 data has to be refined after rough products, which pays only once they are many.
-    pays = rows.X.dtype.type is np.float32 or width >= tuning.narrowest_rough_gram
+    is_single = rows.X.dtype.type is np.float32
+    pays = is_single or width >= tuning.narrowest_rough_gram
     real = "float" if rough and pays and card.slow_float64 else "double"
     widest = tuning.widest_tensor_gram if card.float64_tensor_cores else tuning.widest_tiled_gram
+    widest *= 2 if is_single and real == "float" else 1
     if width > widest or rows.Y.shape[1] > tuning.most_fused_targets:
         return Route("gram_panel", real)
     if real == "float":
@@ -60,10 +64,7 @@ def gram(card: Card, blocks: Iterable[Rows], shift: Floats, n: int, route: Route
                 totals.add(
                     _staged(card, rows, route, placed, () if exponents is None else (number, exponents))
                 )
-        sums = totals.fetch_rounded()
-        tally, half = sums[:TALLY_SIZE], sums[TALLY_SIZE:].reshape(width, width)
-        full = half + half.T
-        np.fill_diagonal(full, half.diagonal())
+        tally, full = _mirrored(totals.rounded(), width)
         rounding = _ROUNDING[route.real] if exponents is None else _fixed_rounding(exponents.get(), full)
     return Gram(tally, full[: 1 + n], full.diagonal()[1 + n :].copy(), np.asarray(rounding))
 
@@ -77,6 +78,14 @@ def gram_agrees(card: Card, like: Rows, route: Route) -> bool:
     actual = gram(card, [probe.rows], probe.shift, probe.rows.X.shape[1], route)
     tolerance = {"double": TOLERANCE, FIXED_POINT: 2e-7, "float": _ROUNDING["float"]}[route.real]
     return are_close(actual[:3], portable.gram(np, probe.host, probe.shift)[:3], tolerance)
+
+
+def _mirrored(sums: Array, width: int) -> tuple[Floats, Floats]:
+    """The tally and the whole matrix, on the host, from the half that the kernels make."""
+    is_large = width >= _LARGE_WIDTH
+    sums = sums if is_large else sums.get()
+    tally, half = sums[:TALLY_SIZE], sums[TALLY_SIZE:].reshape(width, width)
+    return (tally.get(), (half + half.T).get()) if is_large else (tally, half + half.T)
 
 
 def _fixed_rounding(exponents: Array, products: Floats) -> float:
@@ -106,8 +115,14 @@ def _staged(card: Card, rows: Rows, route: Route, shift: Array, more: tuple[Any,
     shape = Shape(X.shape[1], Y.shape[1], is_row_major(X), X.itemsize, Y.itemsize, w is not None)
     plan = tensor_plan(shape) if route.kernel == "gram_tensor" else squares_plan(shape, route.real)
     kernel = card.kernel(route.kernel, **plan.constants, **layout.row_types(rows))
-    # One wave, so that blocks which read the same rows run together and meet in the cache.
-    row_blocks = min(parts_of(rows.size, plan.tile_rows), max(1, kernel.resident_blocks // plan.parts))
+    most = min(parts_of(rows.size, plan.tile_rows), card.tuning.panel_values // rows.width**2)
+    row_blocks = max(1, min(most, _filling(kernel.resident_blocks, plan.parts)))
     partials = card.xp.zeros((row_blocks * plan.outputs, TALLY_SIZE + rows.width**2))
     kernel((row_blocks * plan.parts,), layout.rows_record(rows), shift, partials, *more)
     return partials
+
+
+def _filling(resident: int, parts: int) -> int:
+    """How many sets of `parts` blocks fill nine tenths of the fewest waves."""
+    waves = next(waves for waves in count(1) if waves * resident % parts <= waves * resident / 10)
+    return waves * resident // parts

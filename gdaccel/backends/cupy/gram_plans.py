@@ -126,9 +126,10 @@ def _tile(shape: Shape, fitting_rows: int, registers: int) -> Tile:
 def _tile_of_height(shape: Shape, height: int) -> Tile:
     n = shape.n
     if shape.by_rows:
-        # Sixteen lanes store with no bank conflict; fewer leave fewer threads idle.
-        choices = [lanes for lanes in (16, 8, 4, 2, 1)[: 3 if n > 6 else 5] if THREADS // lanes <= height]
-        choices = choices or [THREADS // height]
+        # Sixteen lanes store with no bank conflict. More let a thread use one shift for up to four rows, and
+        # fewer leave fewer threads idle.
+        most, fewest = max(16, 4 * THREADS // height), max(4 if n > 6 else 1, THREADS // height)
+        choices = [1 << power for power in range(8, -1, -1) if fewest <= 1 << power <= most]
         lanes = next((lanes for lanes in choices if parts_of(n, lanes) * lanes <= 1.15 * n), choices[-1])
     else:
         lanes = THREADS // min(height, WARP if n > 6 else THREADS)

@@ -59,7 +59,7 @@ def moments(card: Card, blocks: Iterable[Rows], shift: Floats, n: int) -> Column
         lengths = _add_moments(card, rows, placed[:n], features)
         longest = card.xp.maximum(longest, lengths.max())
         _add_moments(card, rows._replace(X=rows.Y), placed[n:], targets)
-    of_x, of_y = features.fetch_rounded(), targets.fetch_rounded()
+    of_x, of_y = features.rounded().get(), targets.rounded().get()
     sums, squares = np.hstack([of_x[_VECTORS:].reshape(2, -1), of_y[_VECTORS:].reshape(2, -1)])
     return ColumnSums(of_x[:TALLY_SIZE], sums, squares, longest.get())
 

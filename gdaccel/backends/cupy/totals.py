@@ -24,6 +24,6 @@ class Totals:
         """The high parts and the low parts, on the host."""
         return self._sums.get()
 
-    def fetch_rounded(self) -> Floats:
-        """The high parts alone."""
-        return self._sums[0].get()
+    def rounded(self) -> Array:
+        """The high parts alone, on the device."""
+        return self._sums[0]

@@ -1,5 +1,5 @@
 // The Gram matrix of [1, x - shift, y - shift] when a thread can hold all of it, so LANES is 1.
-// Each block writes [tally, the matrix's upper triangle with zeros below].
+// Each block writes [tally, the matrix's upper triangle, with half of its diagonal and zeros below].
 #include "rows.cuh"
 #include "tile.cuh"
 
@@ -44,6 +44,6 @@ gram_narrow(Rows rows, const double* shift, double* partials) {
 #pragma unroll
     for (int a = 0; a < WIDTH; ++a) {
 #pragma unroll
-        for (int b = 0; b < WIDTH; ++b) out[Tally::SIZE + a * WIDTH + b] = b < a ? 0 : sums[at(a, b)];
+        for (int b = 0; b < WIDTH; ++b) out[Tally::SIZE + a * WIDTH + b] = b < a ? 0 : sums[at(a, b)] / (a == b ? 2 : 1);
     }
 }

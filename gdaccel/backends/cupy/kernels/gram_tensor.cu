@@ -58,7 +58,7 @@ __device__ __forceinline__ void flush(const double (&sums)[PATCHES][4], int memb
         for (int i = 0; i < 4; ++i) {
             const int a = 8 * (patch.left + i / 2) + threadIdx.x % 32 / 4;
             const int b = 8 * patch.right + threadIdx.x % 4 * 2 + i % 2;
-            if (a <= b && b < width) add_to(matrix[a * width + b], sums[p][i]);
+            if (a <= b && b < width) add_product(matrix, width, a, b, sums[p][i]);
         }
     }
 }

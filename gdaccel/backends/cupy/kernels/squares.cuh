@@ -43,7 +43,7 @@ struct Square {
         const int top = opaque(left), start = opaque(right);
         const auto put = [&](int i, int j, double total) {
             const int a = top + i * SETS, b = start + j * SETS;
-            if (larger(a, b) < width && (top < start || a <= b)) add_to(matrix[a * width + b], finish(total, a, b));
+            if (larger(a, b) < width && (top < start || a <= b)) add_product(matrix, width, a, b, finish(total, a, b));
         };
 #pragma unroll
         for (int i = 0; i < SIDE; ++i) {

@@ -1,8 +1,8 @@
 // For the Gram kernels that multiply tiles of [1, x - shift, y - shift] in shared memory. PARTS neighbouring blocks
 // read the same tiles, and each makes its own part of the products.
 //
-// These kernels add to rows of [tally, matrix], which must start as zeros. A product goes into one of its two
-// places in the matrix, and the other stays zero.
+// These kernels add to rows of [tally, matrix], which must start as zeros. That matrix plus its transpose is
+// the Gram matrix: a product goes into just one of its two places, and the diagonal is halved.
 #include "rows.cuh"
 #include "tile.cuh"
 
@@ -13,7 +13,9 @@ __device__ inline Index row_block() { return blockIdx.x / PARTS; }
 __device__ inline Index tile_step() { return Index(gridDim.x / PARTS) * TILE_ROWS; }
 
 // Only one thread ever adds to an entry, so runs still repeat. Unlike +=, this does not wait for the old value.
-__device__ inline void add_to(double& entry, double value) { atomicAdd(&entry, value); }
+__device__ inline void add_product(double* matrix, int width, int a, int b, double value) {
+    atomicAdd(matrix + a * width + b, a == b ? value / 2 : value);
+}
 
 // Hides a value's origin. Otherwise the compiler works out every address of a rare step ahead of the main loop, and
 // spills registers to hold them.
