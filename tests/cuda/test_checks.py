@@ -37,7 +37,7 @@ def moments(X, y, backend):
 FAULTS = [
     (normal, False, "gram_t", "r < filled ? centred : 0", "r < filled ? centred * (1 + 1e-9) : 0"),
     (normal, True, "gram_fixed", "exponent - BITS - 1", "exponent - BITS"),
-    (gradient, False, "gradient", "lane() == 0 ? offset", "lane() <= 1 ? offset"),
+    (gradient, False, "gradient", "lane() == s ? offset", "lane() <= s ? offset"),
     (gradient, False, "gradient does not compile", "Real z[UNROLL]", "Unreal z[UNROLL]"),
     (predict, False, "predict", "fitted[u] + intercept", "fitted[u]"),
     (moments, False, "moments", "weighted * shifted", "weighted * raw"),

@@ -83,7 +83,10 @@ def streaming_tile(card: Card, X: Array, *, doubled: bool = False) -> Tile:
         lanes = power_of_two(parts_of(n, tuning.slow_float64_lane_columns))
         if by_rows or lanes <= WARP:
             lanes = max(lanes, 2) if by_rows and n > 8 else lanes  # or each load would touch 32 cache lines
-            return Tile(n, lanes, 1, by_rows).loading(tuning.loads_in_flight)
+            tile = Tile(n, lanes, 1, by_rows).loading(tuning.loads_in_flight)
+            return (
+                tile._replace(unroll=2) if by_rows and tile.unroll < 4 and lanes > 1 else tile
+            )  # to take turns
     lanes, threads = power_of_two(parts_of(n, 8)), THREADS
     if by_rows and n <= WARP * tuning.lane_columns:
         lanes = power_of_two(parts_of(n, tuning.lane_columns))
