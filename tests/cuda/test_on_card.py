@@ -59,7 +59,7 @@ def test_a_full_grid_is_right_and_repeats_bit_for_bit(gpu, n, order):
     assert len({bits() for _ in range(5)}) == 1
 
 
-@pytest.mark.parametrize("n", [2, 16, 100, 200])
+@pytest.mark.parametrize("n", [2, 16, 100, 200, 600])
 def test_long_sums_round_no_more_than_they_report(gpu, n):
     """The widest goes through cuBLAS, which chooses its own order of summation."""
     rows, shift, _ = make_rows(20_000_000 // n, n)
@@ -70,8 +70,8 @@ def test_long_sums_round_no_more_than_they_report(gpu, n):
 
 
 @pytest.mark.parametrize("shared", [0, 3, 30])
-@pytest.mark.parametrize(("m", "n", "k"), [(20, 3, 9), (400, 180, 1)])
-def test_repeated_rows_keep_ten_digits_through_cublas(gpu, m, n, k, shared):
+@pytest.mark.parametrize(("m", "n", "k"), [(20, 3, 9), (400, 180, 1), (1200, 540, 1)])
+def test_repeated_rows_keep_ten_digits(gpu, m, n, k, shared):
     """Equal terms all round the same way, so an error grows with the length of a running sum."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(m, n)) + shared * rng.normal(size=(m, 1)) / n
