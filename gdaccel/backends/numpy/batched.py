@@ -121,11 +121,15 @@ class _Done:
 
 
 def _in_parallel(work: Callable[[slice], Any], count: int, least: int, most: int, unit: int) -> None:
+    held = [work]
+
     def run(span: slice) -> _Done:
-        work(span)
+        held[0](span)
         return _Done()
 
     reduce_rows(run, count, least=least, most=most, unit=unit)
+    # A busy pool keeps the tasks that it never started, and through `work` they would keep their tables.
+    held.clear()
 
 
 def _vectors(count: int) -> Array:

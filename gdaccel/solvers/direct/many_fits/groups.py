@@ -49,7 +49,7 @@ def summarise_scattered(
     held = min(count, max(allowed // each, -(-count // _MOST_READS)))
     require_bytes(held * each, f"the sums of {count:,} groups")
     for groups in spans(0, count, held):
-        totals = _Totals(passes, groups, is_all=held == count)
+        totals = _Totals(passes, groups, count)
         read(totals.add)
         _in_batches(passes, groups.stop - groups.start, partial(totals.finish, finish))
 
@@ -67,13 +67,13 @@ def sorted_by_code(codes: Integers, count: int) -> tuple[Integers, Integers]:
 class _Totals:
     """The summaries of a range of groups."""
 
-    def __init__(self, passes: BatchedPasses, groups: slice, *, is_all: bool) -> None:
+    def __init__(self, passes: BatchedPasses, groups: slice, all_groups: int) -> None:
         self._passes, self._first, self._count = passes, groups.start, groups.stop - groups.start
-        self._is_all = is_all
+        self._all_groups = all_groups
         self._table: Table = passes.empty(self._count)
 
     def add(self, rows: Rows, codes: Codes) -> None:
-        size = max(block_rows(self._passes), _ROWS_PER_VISIT * self._count)
+        size = max(block_rows(self._passes), _ROWS_PER_VISIT * self._all_groups)
         blocks = list(spans(0, rows.size, size))
         orders = prepared_ahead(lambda span: self._sorted(codes[span]), blocks)
         for span, (order, bounds) in zip(blocks, orders, strict=True):
@@ -83,7 +83,7 @@ class _Totals:
         finish(self._table, np.arange(batch.start, batch.stop), self._first + batch.start)
 
     def _sorted(self, codes: Integers) -> tuple[Integers, Integers]:
-        if self._is_all:
+        if self._count == self._all_groups:
             return sorted_by_code(codes, self._count)
         own = np.flatnonzero((codes >= self._first) & (codes < self._first + self._count))
         order, bounds = sorted_by_code(codes[own] - self._first, self._count)
