@@ -125,7 +125,7 @@ def test_targets_each_with_their_own_penalty(backend, rng):
 def test_a_matrix_too_large_for_memory_is_refused_at_once():
     X = np.broadcast_to(1.0, (3_000_000, 2_000_000))
     with pytest.raises(MemoryError, match='solver="batch"'):
-        gd.solve(X, X[:, 0])
+        gd.solve(X, X[:, 0], "normal")
     with pytest.raises(MemoryError, match="GB is free"):
         gd.hessian(np.ones((2, 2_000_000)))
 
@@ -146,3 +146,56 @@ def test_long_runs_of_equal_rows_do_not_pile_up_rounding(real_backend, rng, kapp
     y = X @ rng.standard_normal(8) + 100 * residual
     fit = gd.solve(np.repeat(X, 200_000, axis=0), np.repeat(y, 200_000), backend=real_backend)
     assert scaled_error(X, fit.coef, exact_theta(X, y)[1:]) < 2e-11
+
+
+def correlated(rng, m, n, kappa):
+    """Columns that share a few factors."""
+    return (
+        rng.standard_normal((m, 8)) @ rng.standard_normal((8, n))
+        + rng.standard_normal((m, n)) * n**0.5 / kappa
+    )
+
+
+@pytest.mark.parametrize(("kappa", "most_passes"), [(100, 2), (1000, 5)])
+def test_correlated_float32_is_multiplied_once(rng, monkeypatch, kappa, most_passes):
+    X, backend, calls = correlated(rng, 4000, 200, kappa).astype(np.float32), gd.get_backend("numpy"), []
+    y = X @ rng.standard_normal(200) + rng.standard_normal(4000)
+    for name in ("gram", "gradient", "project", "doubled_gradient"):
+        run = getattr(backend, name)
+        monkeypatch.setattr(
+            backend, name, lambda *a, run=run, name=name, **k: calls.append(name) or run(*a, **k)
+        )
+    fit = gd.solve(X, y)
+    assert calls.count("gram") == 1
+    assert len(calls) <= 1 + most_passes
+    assert scaled_error(X, fit.coef, qr_theta(X, y)[1:]) < 1e-6
+    exact = fit.summary(X, y).std_error
+    assert_allclose(fit.summary().std_error, exact, rtol=fit._statistics.rounding)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_float32_products_do_not_hide_a_dependence(seed):
+    rng = np.random.default_rng(seed)
+    X = correlated(rng, 3000, 120, 300).round(2).astype(np.float32)
+    X[:, -10:] = np.eye(10)[np.sort(rng.integers(10, size=3000))]
+    assert gd.solve(X, rng.standard_normal(3000)).rank == 119
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_repeated_rows_with_one_weak_direction(seed):
+    """Every addition rounds the same way here, which is the worst case for the error estimates."""
+    rng = np.random.default_rng(seed)
+    X, counts = rng.standard_normal((16, 8)), rng.integers(1, 9000, 16)
+    X[:, 0] = X[:, 1] + X[:, 0] / 10 ** rng.uniform(1, 3)
+    residual = np.linalg.qr(np.column_stack([np.ones(16), X]), mode="complete")[0][:, -1]
+    y = X @ rng.standard_normal(8) + 10 ** rng.uniform(-1, 2) * residual
+    fit = gd.solve(np.repeat(X, counts, axis=0), np.repeat(y, counts))
+    assert scaled_error(X, fit.coef, exact_theta(X, y, w=counts)[1:]) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_fit_has_every_digit(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(rng.uniform(-9, 9), 1, (40, 2))
+    y = X @ [1, -2] + rng.normal(rng.uniform(-9, 9), 1, 40)
+    assert_allclose(gd.solve(X, y).theta, exact_theta(X, y), rtol=2.3e-16)

@@ -112,3 +112,14 @@ def test_a_penalty_on_dependent_columns(backend, rng):
         fit = gd.solve(X, y, l2=l2, backend=backend)
         assert_allclose(fit.theta, exact_theta(X, y, l2=l2), rtol=1e-11)
         assert fit.rank == 3
+
+
+@pytest.mark.parametrize(("l2", "rank"), [(1e-3, None), (1e-16, 594)])
+def test_a_penalty_on_hundreds_of_dependent_columns(rng, l2, rank):
+    X = np.hstack([np.eye(100)[rng.permutation(1200) % 100] for _ in range(6)])
+    y = rng.standard_normal(1200)
+    U, s, Vt = np.linalg.svd((X - X.mean(axis=0)) / 1200**0.5, full_matrices=False)
+    expected = (s / (s**2 + l2) * (s > 1e-9) * (y @ U)) @ Vt / 1200**0.5
+    fit = gd.solve(X, y, l2=l2)
+    assert fit.rank == rank
+    assert_allclose(fit.coef, expected, atol=1e-11)

@@ -17,7 +17,7 @@ from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.direct.lasso.path import Penalties
 from gdaccel.solvers.direct.lasso.selection import path_fitter
-from gdaccel.solvers.direct.normal import accuracy_goal
+from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.problem import Problem
 
 

@@ -92,8 +92,9 @@ def solve(
     if not (into is None or isinstance(into, Accumulator)):
         raise TypeError(f"into must be an Accumulator, not {type(into).__name__}")
     problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2, l1, bounds)
-    if into is not None:
-        problem = replace(problem, allows_rough=allows_rough_summary(problem))
+    problem = replace(
+        problem, is_final=into is None, allows_rough=into is None or allows_rough_summary(problem)
+    )
     shapes = UserShapes(problem.fit_intercept, problem.source.schema.flat_target)
     start = None if theta0 is None else _starting_theta(problem, shapes, theta0, getattr(solver, "seed", 0))
     watcher = None if callback is None else _in_user_shapes(callback, shapes)

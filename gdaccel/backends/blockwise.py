@@ -88,6 +88,9 @@ class BlockwiseBackend(ABC):
         tallies, *sums = zip(*(self.gradient(rows, shift, theta) for theta in separate), strict=True)
         return Slope(tallies[0], *(np.concatenate(parts, axis=-1) for parts in sums))
 
+    def extended_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
+        return self.doubled_gradient(rows, shift, theta)
+
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         size = max(1, self.block_values // (theta.size * _DOUBLED_TEMPORARIES))
         return self.reduce(portable.doubled_gradient, rows, size, shift, theta)

@@ -17,7 +17,7 @@ _SAMPLED_ROWS = 16
 _NARROW_RANGE = 1e-7
 # Each takes the rows and then a shift. Those of the second kind go on with θ, whose first row shifts y.
 _SHIFTED_PASSES = ("moments", "gram", "project", "leave_one_out")
-_RESIDUAL_PASSES = ("gradient", "gradients", "doubled_gradient", "scatter")
+_RESIDUAL_PASSES = ("gradient", "gradients", "extended_gradient", "doubled_gradient", "scatter")
 
 
 class LongColumns(Columns):
@@ -58,6 +58,8 @@ def is_blurred(lowest: Any, highest: Any) -> Any:
 
 def kept_exact(backend: Backend, matrix: Array) -> Array:
     """`LongColumns`, on the host, if a sample of this matrix holds such an integer; otherwise the matrix."""
+    if not (isinstance(matrix, Columns) or is_long(matrix.dtype)):
+        return matrix
     parts = matrix.columns if isinstance(matrix, Columns) else [matrix]
     sample = slice(0, None, max(1, matrix.shape[0] // _SAMPLED_ROWS))
     longs = (backend.to_host(part[sample]) for part in parts if is_long(part.dtype))

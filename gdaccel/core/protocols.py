@@ -73,6 +73,9 @@ class Backend(Protocol):
         `loss_only` allows zeros for the products with x.
         """
 
+    def extended_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
+        """`gradient` in at least the precision of NumPy's long double."""
+
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         """`gradient` in doubled precision."""
 

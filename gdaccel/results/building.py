@@ -8,7 +8,7 @@ from gdaccel.results.inference.statistics import Statistics
 from gdaccel.results.plots.loss_surface import LossSurface
 from gdaccel.results.shapes import UserShapes
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.direct.normal import intercept_rounding
+from gdaccel.solvers.direct.refinement import intercept_rounding
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
@@ -27,7 +27,7 @@ def solution_of(problem: Problem, fit: Fit) -> Solution:
         theta=shapes.to_user(fit.theta),
         loss=shapes.per_target(fit.loss),
         converged=fit.converged,
-        rank=None if factorisation is None else factorisation.rank,
+        rank=factorisation.rank if factorisation is not None and factorisation.is_ranked else None,
         history=shapes.history(fit.history),
         backend=problem.source.backend.name,
         feature_names=schema.feature_names,

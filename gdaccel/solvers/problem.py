@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from gdaccel.solvers.penalty import Penalty
 # Past these sizes, descent works without an n × n matrix or a copy of wide data.
 _MOST_FACTORED_FEATURES = 4096
 _MOST_FACTORED_WIDE_VALUES = 1 << 23
+
+Precision: TypeAlias = Literal["float64", "extended", "doubled"]
+_GRADIENT_PASSES = {"float64": "gradient", "extended": "extended_gradient", "doubled": "doubled_gradient"}
 
 
 class Point(NamedTuple):
@@ -69,6 +72,8 @@ class Problem:
     fit_intercept: bool = True
     # Whether the moments may come from float32 products, for a solver that refines against the rows.
     allows_rough: bool = True
+    # Whether what is measured serves this penalty alone, and no summary or path.
+    is_final: bool = False
     # Shared with copies that differ only in the penalty or in where the rows are kept.
     _measured: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -97,12 +102,10 @@ class Problem:
     def origin(self) -> Floats:
         return np.zeros(self.features)
 
-    def evaluate(self, theta: Floats, shift: Floats, *, doubled: bool = False) -> Point:
+    def evaluate(self, theta: Floats, shift: Floats, *, precision: Precision = "float64") -> Point:
         """One pass. The loss may be infinite; see `checked`."""
-        if doubled:
-            sums = self.source.sum(lambda backend, rows: backend.doubled_gradient(rows, shift, theta))
-        else:
-            sums = self.source.sum(lambda backend, rows: backend.gradient(rows, shift, theta))
+        name = _GRADIENT_PASSES[precision]
+        sums: Slope = self.source.sum(lambda backend, rows: getattr(backend, name)(rows, shift, theta))
         return self._point(sums, theta, shift)
 
     def evaluate_run(self, thetas: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
@@ -147,7 +150,9 @@ class Problem:
     def factorisation(self) -> Factorisation:
         known: Factorisation | None = self._measured.get("factorisation")
         if known is None:
-            known = factorise(self.source, self.rough_moments)
+            l2s = set(self.penalty.l2.tolist())
+            only_l2 = l2s.pop() if self.is_final and self.penalty.is_smooth and len(l2s) == 1 else 0.0
+            known = factorise(self.source, self.rough_moments, only_l2)
             self._measured.update(factorisation=known, moments=known.moments)
         return known
 

@@ -1,6 +1,6 @@
 """Chooses between the portable passes and the compiled ones. Numba is imported only for the latter."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.host import adopt_on_host, row_major
 from gdaccel.backends.numpy.maps import sweep_by_maps
@@ -105,6 +106,14 @@ class NumpyBackend(BlockwiseBackend):
         if loss_only and rows.Y.shape[1] == wanted and self._fuses(m, thetas):
             return _load("fused").gradient(rows, shift, thetas, multiply=False)
         return super().gradients(rows, shift, thetas)
+
+    def extended_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
+        if self._compiles(rows.size * theta.size, _COMPILED_DOUBLED_VALUES):
+            return self.doubled_gradient(rows, shift, theta)
+        rows = rows.take(slice(None)).map(partial(np.asarray, dtype=np.longdouble))
+        tally, squares, products, _ = portable.gradient(np, rows, shift, theta)
+        high = products.astype(np.float64)
+        return Slope(tally, squares.astype(np.float64), high, (products - high).astype(np.float64))
 
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         if self._compiles(rows.size * theta.size, _COMPILED_DOUBLED_VALUES):

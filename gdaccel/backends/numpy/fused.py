@@ -15,7 +15,7 @@ from gdaccel.core.sums import ColumnSums, Gram, Projection, S, Slope
 # One kernel call reads this many values, or does this many multiplications if that is fewer rows:
 # enough to hide Python's overhead, and soon enough over for Ctrl-C.
 _PIECE_VALUES = 1 << 24
-_PIECE_PRODUCTS = 1 << 34
+_PIECE_PRODUCTS = 1 << 36
 _CONVERTED_VALUES = 1 << 19
 _FEWEST_CONVERTED_ROWS = 512
 # Less work than this does not repay waking a thread, or setting up another kernel call.

@@ -1,10 +1,10 @@
 """What a direct fit keeps of its factorisation: enough for classical standard errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.moments.factorisation import Factorisation, Whitening
+from gdaccel.solvers.moments.factorisation import Factorisation
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.problem import Problem
 
@@ -29,13 +29,13 @@ class Statistics:
     @classmethod
     def of(cls, problem: Problem, factorisation: Factorisation) -> "Statistics":
         moments = factorisation.moments
-        whitening = None if problem.penalty.is_active or moments.is_wide else factorisation.unpenalised
-        return cls.of_moments(problem, moments, whitening)
+        basis = None if problem.penalty.is_active or moments.is_wide else factorisation.unpenalised.basis
+        return replace(
+            cls.of_moments(problem, moments), inverse_root=basis, rounding=factorisation.inverse_error
+        )
 
     @classmethod
-    def of_moments(
-        cls, problem: Problem, moments: Moments, whitening: Whitening | None = None
-    ) -> "Statistics":
+    def of_moments(cls, problem: Problem, moments: Moments) -> "Statistics":
         n = problem.features
         return cls(
             rows=moments.rows,
@@ -45,6 +45,6 @@ class Statistics:
             mean_low=moments.mean_low[:n],
             noise=moments.noise[:n],
             target_variance=moments.variance[n:],
-            inverse_root=whitening and whitening.basis,
-            rounding=moments.rounding * (whitening.condition if whitening and moments.is_rough else 1),
+            inverse_root=None,
+            rounding=moments.rounding,
         )

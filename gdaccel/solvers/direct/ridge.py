@@ -7,7 +7,8 @@ import numpy as np
 
 from gdaccel.core.rows import Floats, spans
 from gdaccel.solvers.direct.cross_validation import Slopes
-from gdaccel.solvers.direct.normal import accuracy_goal, exact_fit
+from gdaccel.solvers.direct.normal import exact_fit
+from gdaccel.solvers.direct.refinement import BOUND_SLACK, accuracy_goal
 from gdaccel.solvers.moments.factorisation import factorise
 from gdaccel.solvers.moments.inverse_hessian import SpectralInverse
 from gdaccel.solvers.moments.moments import Moments
@@ -31,7 +32,7 @@ def ridge_thetas(problem: Problem, l2s: Floats) -> Floats:
     slopes = _slopes(moments, spectrum, l2s)
     thetas = moved(moments.through_the_mean(slopes.beta), -moments.mean[: problem.features])
     for index in np.flatnonzero(
-        ~(slopes.error <= accuracy_goal(problem.source.schema) * slopes.size).all(axis=1)
+        ~(slopes.error <= BOUND_SLACK * accuracy_goal(problem.source.schema) * slopes.size).all(axis=1)
     ):
         l2 = np.full(problem.shape[1], l2s[index])
         penalised = replace(problem, penalty=Penalty(l2))

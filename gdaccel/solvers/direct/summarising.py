@@ -14,15 +14,15 @@ def allows_rough_summary(problem: Problem) -> bool:
 
 def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
     """At an exact ridge fit the penalty's pull balances the rows', so no pass is needed. Others take one."""
-    factorisation, source = problem.factorisation, problem.source
+    factorisation, source = fit.factorisation or problem.factorisation, problem.source
     moments, beta = factorisation.moments, fit.theta[1:]
     if fit.factorisation is not None and problem.penalty.is_smooth:
         gradient, variance = -problem.penalty.gradient(beta), 2 * (fit.loss - problem.penalty.value(beta))
     else:
-        beta, n = factorisation.unpenalised.solve(moments.cross), problem.features
+        beta, n = factorisation.any_unpenalised.solve(moments.cross), problem.features
         unpenalised = Problem.unpenalised(source, problem.fit_intercept)
         point = unpenalised.evaluate(moments.through_the_mean(beta), moments.mean[:n])
         miss = point.gradient[0]
         gradient, variance = point.gradient[1:] - moments.mean_low[:n, None] * miss, 2 * point.loss - miss**2
-    factor = r_factor_at(moments, factorisation.unpenalised, beta, gradient, variance)
+    factor = r_factor_at(moments, factorisation.any_unpenalised, beta, gradient, variance)
     return SummarisedSource(source.schema, factor, source.backend.name)

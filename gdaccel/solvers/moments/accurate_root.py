@@ -18,11 +18,14 @@ _RESOLVED = 1e-6
 _WEAKEST = 1e-48
 
 
-def accurate_root(source: Source, moments: Moments, columns: Integers, resolved: float = _RESOLVED) -> Floats:
-    """R, with at most as many rows as columns, such that RᵀR is the correlation matrix of these features."""
+def accurate_root(
+    source: Source, moments: Moments, columns: Integers, resolved: float = _RESOLVED
+) -> tuple[Floats, Integers]:
+    """R, such that RᵀR is the correlation matrix of these features; and an order that makes it triangular."""
     scale = moments.deviation[columns]
     noise = moments.noise[columns] / scale
-    gram = moments.covariance[np.ix_(columns, columns)] / scale / scale[:, None]
+    gram = moments.covariance_of(columns) / scale
+    gram /= scale[:, None]
     # The working columns are (standardised features) · combine, and `undo` is the inverse of `combine`.
     combine, undo, factor = np.eye(len(columns)), np.eye(len(columns)), np.zeros(gram.shape)
     strong, pending = np.arange(0), np.arange(len(columns))
@@ -35,15 +38,20 @@ def accurate_root(source: Source, moments: Moments, columns: Integers, resolved:
         pending = pending[unexplained > np.linalg.norm(noise[:, None] * combine[:, pending], axis=0) / 8]
         if not len(pending) or passes == most_passes:
             break
-        coefficients = solve_triangular(factor[: len(strong), strong], factor[: len(strong), pending])
-        combine[:, pending] -= combine[:, strong] @ coefficients
-        undo[strong] += coefficients @ undo[pending]
+        coefficients = np.zeros((len(columns), len(pending)))
+        coefficients[strong] = solve_triangular(
+            factor[: len(strong), strong], factor[: len(strong), pending], check_finite=False
+        )
+        combine[:, pending] -= combine @ coefficients
         replaced[pending] = True
-        outer, inner = _measure(source, moments, columns, combine[:, replaced] / scale[:, None])
+        undo[:, replaced] += coefficients @ undo[np.ix_(pending, replaced)]
+        outer, inner = combined_covariances(source, moments, columns, combine[:, replaced] / scale[:, None])
         gram[:, replaced] = outer / scale[:, None]
         gram[replaced] = gram[:, replaced].T
         gram[np.ix_(replaced, replaced)] = inner
-    return factor[: len(strong)] @ undo
+    root = factor[: len(strong)]
+    root[:, replaced] = root @ undo[:, replaced]
+    return root, np.append(strong, np.setdiff1d(np.arange(len(columns)), strong))
 
 
 def _extend_factor(
@@ -51,19 +59,24 @@ def _extend_factor(
 ) -> tuple[Integers, Integers]:
     """Continues a pivoted Cholesky factorisation over the pending columns: the strong, and the weak."""
     done = len(strong)
-    shared = solve_triangular(factor[:done, strong], gram[np.ix_(strong, pending)], trans="T")
-    factor[:done, pending] = shared
-    lengths = np.sqrt(abs(gram[pending, pending])) + 1e-150
-    left = (gram[np.ix_(pending, pending)] - shared.T @ shared) / lengths / lengths[:, None]
+    lengths, left = np.sqrt(abs(gram[pending, pending])) + 1e-150, gram
+    if done:
+        between = gram[np.ix_(strong, pending)]
+        shared = factor[:done, pending] = solve_triangular(
+            factor[:done, strong], between, "T", check_finite=False
+        )
+        left = gram[np.ix_(pending, pending)] - shared.T @ shared
+    left = left / lengths
+    left /= lengths[:, None]
     if left.diagonal().max() <= resolved:  # LAPACK does not test the first pivot
         return strong, pending
-    triangle, pivots, rank, _ = lapack.dpstrf(left, tol=resolved)
+    triangle, pivots, rank, _ = lapack.dpstrf(left.T, tol=resolved, overwrite_a=True)
     order = pending[pivots - 1]
     factor[done : done + rank, order] = np.triu(triangle[:rank]) * lengths[pivots - 1]
     return np.append(strong, order[:rank]), order[rank:]
 
 
-def _measure(
+def combined_covariances(
     source: Source, moments: Moments, columns: Integers, combinations: Floats
 ) -> tuple[Floats, Floats]:
     """Covariances of these combinations of the columns: with the columns, and with one another."""

@@ -3,22 +3,24 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import blas, lapack, qr
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats, Integers
 from gdaccel.solvers.moments import dense, rank
-from gdaccel.solvers.moments.accurate_root import accurate_root
+from gdaccel.solvers.moments.accurate_root import accurate_root, combined_covariances
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import Moments
 
-# The largest error, as rounding × condition number, at which a Gram matrix is trusted. A rough
-# one only has to make refinement converge; a float64 one also gives the standard errors.
+# The largest relative error in its inverse at which a Gram matrix is trusted. A rough one is refined.
 _ROUGH_ERROR = 0.02
 _FLOAT64_ERROR = 1e-6
+_INVERSE_ITERATIONS = 3
+# From here, finding the rank of dependent columns takes longer than the rest of a ridge fit.
+_FEWEST_UNRANKED_FEATURES = 512
 
 
 class Whitening(NamedTuple):
@@ -29,7 +31,7 @@ class Whitening(NamedTuple):
 
     basis: Floats  # (n, rank): times its transpose, the pseudo-inverse of covariance + l2
     root: Floats  # (rank, n): the inverse of `basis`
-    condition: float  # of the standardised Hessian
+    condition: float  # how much the standardised slopes magnify the covariance's rounding
 
     def to_white(self, beta: Floats) -> Floats:
         return _times(self.root, beta)
@@ -56,10 +58,21 @@ class Factorisation(ABC):
     moments: Moments
     columns: Integers  # the features that are not constant
     rank: int
+    is_ranked: ClassVar[bool] = True  # if not, `rank` counts dependent columns too
 
     @cached_property
     def unpenalised(self) -> Whitening:
         return self._widened(self._whitening(0.0))
+
+    @property
+    def any_unpenalised(self) -> Whitening:
+        """For a caller who needs some least-squares solution, and not the smallest."""
+        return self.unpenalised
+
+    @property
+    def inverse_error(self) -> float:
+        """The relative error to expect in the inverse, beyond what ill-conditioning costs any method."""
+        return self.moments.rounding
 
     def whitening(self, l2: float) -> Whitening:
         return self._widened(self._whitening(l2)) if l2 else self.unpenalised
@@ -73,7 +86,7 @@ class Factorisation(ABC):
         n = self.moments.features
         if len(self.columns) == n:
             return whitening
-        basis, root = np.zeros((n, self.rank)), np.zeros((self.rank, n))
+        basis, root = np.zeros((n, len(whitening.root))), np.zeros((len(whitening.root), n))
         basis[self.columns], root[:, self.columns] = whitening.basis, whitening.root
         return Whitening(basis, root, whitening.condition)
 
@@ -82,51 +95,64 @@ class RowsNeededError(Exception):
     """A Gram matrix alone is not accurate enough here, and there are no rows to read."""
 
 
-def factorise(source: Source | None, moments: Moments) -> Factorisation:
-    """Reads the rows again only if the features are nearly dependent, and `moments` is no R factor."""
-    found = _factorise(source, moments)
-    while found.rank < moments.features and (finer := _with_real_variation(source, found)) is not None:
+def factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) -> Factorisation:
+    """Reads the rows again only if the features are nearly dependent, and `moments` is no R factor.
+
+    With `only_l2`, no other penalty will be asked for, and the rank is wanted only where it comes cheaply.
+    """
+    found = _factorise(source, moments, only_l2 if moments.features >= _FEWEST_UNRANKED_FEATURES else 0.0)
+    while (finer := _with_real_variation(source, found)) is not None:
         found = finer
     return found
 
 
 def factorise_if_clear(moments: Moments, most_condition: float = np.inf) -> Factorisation | None:
     """None unless the Gram matrix alone shows the columns, or wide data's rows, to be safely independent."""
-    columns = np.flatnonzero(moments.varied)
+    columns = moments.varied_columns
     if not len(columns):
         return _PrincipalAxes(moments, columns, 0, np.zeros(0), np.zeros((0, 0)), 1.0)
-    limit = _ROUGH_ERROR if moments.is_rough else _FLOAT64_ERROR
-    most_condition = min(most_condition, limit / moments.rounding)
-    return (_by_row_products if moments.is_wide else _by_cholesky)(moments, columns, most_condition)
+    most_condition = min(most_condition, _FLOAT64_ERROR / moments.rounding)
+    if moments.is_wide:
+        return _by_row_products(moments, columns, most_condition)
+    plain = _Triangle.of(moments, columns, 0.0)
+    return _Cholesky(moments, columns, len(columns), plain) if plain.is_clear(most_condition) else None
 
 
-def _factorise(source: Source | None, moments: Moments) -> Factorisation:
-    if (found := factorise_if_clear(moments)) is not None:
+def _factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) -> Factorisation:
+    columns = moments.varied_columns
+    if moments.is_rough and len(columns) and source is not None:
+        found = _by_rough_cholesky(source, moments, columns) or _by_penalty(moments, columns, only_l2)
+        if found is not None:
+            return found
+        moments = replace(measure_moments(source, moments.centred), precision=moments.precision)
+        columns = moments.varied_columns
+    if (found := factorise_if_clear(moments) or _by_penalty(moments, columns, only_l2)) is not None:
         return found
-    columns = np.flatnonzero(moments.varied)
-    scale = moments.deviation[columns]
+    noise, order = moments.noise[columns], None
     if moments.root is not None:
-        root = moments.root[:, columns] / scale
+        root = moments.root[:, columns] / noise
     elif source is None:
         raise RowsNeededError
-    elif moments.is_rough:
-        exact = measure_moments(source, moments.centred)
-        return _factorise(source, replace(exact, precision=moments.precision))
     else:
-        root = accurate_root(source, moments, columns)
-    space = rank.row_space(root, scale, moments.noise[columns])
-    reduced = root * scale if space is None else (root * scale) @ space
-    return _RankRevealing(moments, columns, reduced.shape[1], reduced, space, float(np.linalg.norm(root)))
+        root, order = accurate_root(source, moments, columns)
+        root *= moments.deviation[columns] / noise
+    triangle, order = rank.reveal(root, order)
+    return _RankRevealing(moments, columns, len(triangle), triangle, order)
 
 
 def _with_real_variation(source: Source | None, coarse: Factorisation) -> Factorisation | None:
     """With the dropped directions that turn out to explain y; None if there are none."""
     moments = coarse.moments
-    if moments.rows <= coarse.rank + moments.centred + 1:
+    if (
+        not coarse.is_ranked
+        or coarse.rank == moments.features
+        or moments.rows <= coarse.rank + moments.centred + 1
+    ):
         return None
-    beta, unrounded = _least_squares(coarse), rank.as_if_exact(moments, np.ones(moments.features, dtype=bool))
-    if not rank.leaves_a_gradient(unrounded, beta):
+    unrounded = rank.as_if_exact(moments, np.ones(moments.features, dtype=bool))
+    if not rank.leaves_a_gradient(unrounded, coarse.any_unpenalised.solve(moments.cross)):
         return None
+    beta = _least_squares(coarse)
     fine = _factorise(source, unrounded)
     exact = rank.exact_columns(moments, beta, _least_squares(fine), fine.rank - coarse.rank, fine.rank)
     found = _factorise(source, rank.as_if_exact(moments, exact)) if exact.any() else coarse
@@ -137,33 +163,99 @@ def _least_squares(factorisation: Factorisation) -> Floats:
     return factorisation.unpenalised.solve(factorisation.moments.cross)
 
 
+class _Triangle(NamedTuple):
+    """The Cholesky factor of covariance + l2, once `lengths` have scaled that to a unit diagonal."""
+
+    factor: Floats
+    lengths: Floats
+    shares: Floats  # each column's standard deviation over its length
+    noisiest: float  # the largest rounding of a column over its length
+    inverse_norm: float  # infinite if there is no factor
+    condition: float
+
+    @classmethod
+    def of(cls, moments: Moments, columns: Integers, l2: float) -> "_Triangle":
+        lengths = np.hypot(deviation := moments.deviation[columns], l2**0.5)
+        unit = moments.covariance_of(columns) / lengths
+        unit /= lengths[:, None]
+        unit.flat[:: len(unit) + 1] = 1.0
+        norm = lapack.dlange("1", unit.T)
+        factor, failed = dense.cholesky(unit)
+        inverse_norm = np.inf if failed else 1 / max(lapack.dpocon(factor, 1.0)[0], 1e-300)
+        noisiest = (moments.noise[columns] / lengths).max()
+        return cls(factor, lengths, deviation / lengths, noisiest, inverse_norm, norm * inverse_norm)
+
+    def is_clear(self, most_condition: float) -> bool:
+        return self.condition < most_condition and self.condition * self.noisiest**2 < 1
+
+    def whitening(self) -> Whitening:
+        inverse = dense.inverse(self.factor)
+        # Entries' errors are independent, so they act through the Frobenius norm of the inverse.
+        trace = self.shares**2 @ np.einsum("ij,ij->i", inverse, inverse)
+        condition = min(self.condition, float(self.shares.max() * np.sqrt(self.inverse_norm * trace)))
+        inverse /= self.lengths[:, None]
+        return Whitening(inverse, self.factor * self.lengths, condition)
+
+
 @dataclass(frozen=True, eq=False)
 class _Cholesky(Factorisation):
     """Of the correlation matrix, for clearly independent columns."""
 
-    plain: tuple[Floats, Floats, float]
+    plain: _Triangle
+    measured_error: float = np.inf
+
+    @property
+    def inverse_error(self) -> float:
+        bound = self.moments.rounding * (self.plain.inverse_norm if self.moments.is_rough else 1)
+        return max(self.moments.rounding, min(bound, self.measured_error))
 
     def _whitening(self, l2: float) -> Whitening:
-        triangle, lengths, condition = _cholesky(self.moments, self.columns, l2) if l2 else self.plain
-        return Whitening(*_basis_and_root(triangle, lengths), condition)
+        return (_Triangle.of(self.moments, self.columns, l2) if l2 else self.plain).whitening()
 
 
-def _by_cholesky(moments: Moments, columns: Integers, most_condition: float) -> Factorisation | None:
-    plain = _cholesky(moments, columns, 0.0)
-    noisiest = (moments.noise[columns] / moments.deviation[columns]).max()
-    is_clear = plain[2] < most_condition and plain[2] * noisiest**2 < 1
-    return _Cholesky(moments, columns, len(columns), plain) if is_clear else None
+def _by_rough_cholesky(source: Source, moments: Moments, columns: Integers) -> Factorisation | None:
+    """Float32 products are far better than their bound. Where that is in doubt, one pass measures them."""
+    plain = _Triangle.of(moments, columns, 0.0)
+    if not (plain.inverse_norm * moments.rounding < 1 and plain.inverse_norm * plain.noisiest**2 < 0.1):
+        return None
+    found = _Cholesky(moments, columns, len(columns), plain)
+    if found.inverse_error > _ROUGH_ERROR:
+        found = replace(found, measured_error=_weakest_direction_error(source, found))
+    return found if found.inverse_error <= _ROUGH_ERROR else None
 
 
-def _cholesky(moments: Moments, columns: Integers, l2: float) -> tuple[Floats, Floats, float]:
-    """The factor of covariance + l2 at a unit diagonal, the lengths divided out, and its condition number."""
-    matrix, lengths = moments.covariance, np.hypot(moments.deviation[columns], l2**0.5)
-    unit = (matrix if len(columns) == len(matrix) else matrix[np.ix_(columns, columns)]) / lengths
-    unit /= lengths[:, None]
-    np.fill_diagonal(unit, 1.0)
-    norm = lapack.dlange("1", unit.T)
-    triangle, failed = dense.cholesky(unit)
-    return triangle, lengths, np.inf if failed else 1 / max(lapack.dpocon(triangle, norm)[0], 1e-300)
+def _weakest_direction_error(source: Source, found: _Cholesky) -> float:
+    """Of the factor against the rows, relatively. It is 1 if that direction is nothing but rounding."""
+    factor, lengths = np.asfortranarray(found.plain.factor), found.plain.lengths
+    direction = np.random.default_rng(0).standard_normal(len(factor))
+    for _ in range(_INVERSE_ITERATIONS):
+        white = blas.dtrsv(factor, direction, trans=True)
+        white /= np.linalg.norm(white)
+        direction = blas.dtrsv(factor, white)
+    measured = combined_covariances(source, found.moments, found.columns, (direction / lengths)[:, None])[0]
+    return float(np.linalg.norm(blas.dtrsv(factor, measured[:, 0] / lengths, trans=True) - white))
+
+
+@dataclass(frozen=True, eq=False)
+class _Penalised(Factorisation):
+    """Of covariance + l2, for one `l2` that lifts every eigenvalue above the rounding. It needs no rank."""
+
+    l2: float
+    lifted: _Triangle
+    is_ranked = False
+
+    def _whitening(self, l2: float) -> Whitening:
+        assert l2 == self.l2
+        return self.lifted.whitening()
+
+
+def _by_penalty(moments: Moments, columns: Integers, l2: float) -> Factorisation | None:
+    if not l2 or moments.is_wide:
+        return None
+    lifted = _Triangle.of(moments, columns, l2)
+    # Keeping a direction that is only the columns' rounding must not move the solution.
+    is_lifted = lifted.inverse_norm * max(moments.rounding, lifted.noisiest) < _ROUGH_ERROR
+    return _Penalised(moments, columns, len(columns), l2, lifted) if is_lifted else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,19 +287,44 @@ def _by_row_products(moments: Moments, columns: Integers, most_condition: float)
 class _RankRevealing(Factorisation):
     """By QR of an accurate root, for everything else."""
 
-    reduced: Floats  # a root of the covariance, in the coordinates of `space`
-    space: Floats | None  # an orthonormal basis of the kept directions; None for all of them
-    norm: float  # of the correlation matrix's root
+    triangle: Floats  # the root's kept rows, with each column over its rounding
+    order: Integers  # of the triangle's columns
+
+    @cached_property
+    def any_unpenalised(self) -> Whitening:
+        """It leaves the dependent columns at zero, which spares finding the smallest solution."""
+        if self.moments.is_wide:  # whose summary is to hold no trace of a single row
+            return self.unpenalised
+        basis, leading = np.zeros(self._root.shape[::-1]), self.order[: self.rank]
+        basis[leading] = dense.inverse(self.triangle[:, : self.rank]) / self._noise[leading, None]
+        return self._widened(Whitening(basis, self._root, np.inf))
 
     def _whitening(self, l2: float) -> Whitening:
-        stacked = np.concatenate([self.reduced, l2**0.5 * np.eye(self.rank)]) if l2 else self.reduced
+        if (lifted := _by_penalty(self.moments, self.columns, l2)) is not None:
+            return lifted._whitening(l2)
+        space = self._space
+        stacked = self._root if space is None else self._root @ space
+        stacked = np.concatenate([stacked, l2**0.5 * np.eye(self.rank)]) if l2 else stacked
         lengths = np.linalg.norm(stacked, axis=0)
-        basis, root = _basis_and_root(qr(stacked / lengths, mode="r")[0][: self.rank], lengths)
-        if self.space is not None:
-            basis, root = self.space @ basis, root @ self.space.T
+        triangle = qr(stacked / lengths, mode="r", check_finite=False)[0][: self.rank]
+        basis, root = dense.inverse(triangle) / lengths[:, None], triangle * lengths
+        if space is not None:
+            basis, root = space @ basis, root @ space.T
         scale = self.moments.deviation[self.columns, None]
-        return Whitening(basis, root, float(np.linalg.norm(basis * scale) * self.norm) ** 2)
+        return Whitening(basis, root, float(np.linalg.norm(basis * scale) ** 2 * len(scale)))
 
+    @cached_property
+    def _noise(self) -> Floats:
+        return self.moments.noise[self.columns]
 
-def _basis_and_root(triangle: Floats, lengths: Floats) -> tuple[Floats, Floats]:
-    return dense.inverse(triangle) / lengths[:, None], triangle * lengths
+    @cached_property
+    def _root(self) -> Floats:
+        """Of the covariance."""
+        return self.triangle[:, np.argsort(self.order)] * self._noise
+
+    @cached_property
+    def _space(self) -> Floats | None:
+        """An orthonormal basis of the kept directions; None for all of them."""
+        return (
+            None if self.rank == len(self.columns) else rank.row_space(self.triangle, self.order, self._noise)
+        )

@@ -86,8 +86,11 @@ class _FactoredInverse(InverseHessian):
     _groups: list[PenaltyGroup]
 
     @property
-    def condition(self) -> float:
-        return max(group.whitening.condition for group in self._groups)
+    def condition(self) -> Floats:
+        conditions = np.empty(len(self.l2))
+        for targets, _, whitening in self._groups:
+            conditions[targets] = whitening.condition
+        return conditions
 
     def solve(self, vectors: Floats) -> Floats:
         if len(self._groups) == 1:
@@ -151,4 +154,4 @@ class SpectralInverse(InverseHessian):
 
 
 def _penalty_groups(l2: Floats) -> list[tuple[Integers, float]]:
-    return [(np.flatnonzero(l2 == value), value) for value in sorted(set(l2.tolist()))]
+    return [((l2 == value).nonzero()[0], value) for value in sorted(set(l2.tolist()))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gdaccel.core.protocols import Backend, Schema, Source
 from gdaccel.core.rows import Floats, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ColumnSums, Gram
-from gdaccel.solvers.moments.moments import EPS, Moments, require_matrices
+from gdaccel.solvers.moments.moments import EPS, Moments, require_matrices, rounding_noise
 from gdaccel.solvers.moments.summarised import SummarisedSource
 
 _SAMPLE_ROWS = 64
@@ -41,7 +41,7 @@ def measure_variances(source: Source, centred: bool) -> Moments:
         check_sums(source, sums.tally, sums.squares)
         return sums, sums.sums, sums.squares
 
-    return _well_shifted(source, centred, run)[1]
+    return _well_shifted(source, centred, run)
 
 
 def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Moments:
@@ -65,15 +65,7 @@ def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Mo
         check_sums(source, gram.tally, squares)
         return gram, gram.products[0, 1:], squares
 
-    gram, moments, inflation = _well_shifted(source, centred, run)
-    products = gram.products[1:, 1:] / moments.weight
-    if centred:
-        offset = gram.products[0, 1:] / moments.weight
-        products -= offset[:n, None] * offset
-    rounding = (float(gram.rounding) + moments.rows * _MERGE_ROUNDING) * (1 + inflation)
-    return replace(
-        moments, products=products, rounding=rounding, is_rough=bool(gram.rounding > FLOAT64_ROUNDING)
-    )
+    return _well_shifted(source, centred, run)
 
 
 def _within_float32(gram: Gram, squares: Floats, schema: Schema) -> bool:
@@ -88,11 +80,8 @@ def _within_float32(gram: Gram, squares: Floats, schema: Schema) -> bool:
 
 def _well_shifted(
     source: Source, centred: bool, run: Callable[[Floats], tuple[Sums, Floats, Floats]]
-) -> tuple[Sums, Moments, float]:
-    """Runs a pass shifted by a sample's mean, and again if that was far from the true mean.
-
-    The number returned is by how much the shift's distance from the mean enlarged the sums' errors.
-    """
+) -> Moments:
+    """Runs a pass shifted by a sample's mean, and again if that was far from the true mean."""
     schema = source.schema
     sample, shift = source.sample(_SAMPLE_ROWS), np.zeros(schema.features + schema.targets)
     columns, values = _sampled_columns(sample)
@@ -106,24 +95,46 @@ def _well_shifted(
         weight = float(sums.tally[0])
         offset = totals * (centred / weight)
         used, (shift, low) = shift, two_sum(shift, offset)
-        moments = Moments(
-            rows=int(sums.tally[1]),
-            weight=weight,
-            centred=centred,
-            mean=shift,
-            mean_low=low,
-            variance=np.maximum(squares / weight - offset**2, 0),
-            precision=schema.precision,
-        )
-        inflations = offset**2 / (moments.variance + moments.noise**2 + 1e-300)
+        variance = np.maximum(squares / weight - offset**2, 0)
+        # How much the shift's distance from the mean enlarged the sums' errors.
+        inflations = offset**2 / (variance + 1e-300)
+        if inflations.max() > _WORST_INFLATION:
+            inflations = offset**2 / (variance + _noise_of(schema, shift, variance) ** 2 + 1e-300)
         inflation = float(inflations.max())
         if inflation <= _WORST_INFLATION or (shift == used)[inflations > _WORST_INFLATION].all():
             break
+    moments = Moments(
+        rows=int(sums.tally[1]),
+        weight=weight,
+        centred=centred,
+        mean=shift,
+        mean_low=low,
+        variance=variance,
+        precision=schema.precision,
+        **(_covariances(sums, offset, inflation) if isinstance(sums, Gram) else {}),
+    )
     if moments.magnitude.min() < SMALLEST_MAGNITUDE and not schema.partial:
         counted = values if sample.w is None else values[sample.w > 0]
         if len(tiny := columns[(moments.magnitude[columns] < SMALLEST_MAGNITUDE) & counted.any(axis=0)]):
             refuse_tiny_column(schema, int(tiny[-1]))
-    return sums, moments, inflation
+    return moments
+
+
+def _covariances(gram: Gram, offset: Floats, inflation: float) -> dict[str, Any]:
+    """The fields of `Moments` that come from a Gram matrix, whose shift was `offset` short of the mean."""
+    products = gram.products[1:, 1:] / gram.tally[0]
+    products -= offset[: len(products), None] * offset
+    rounding = (float(gram.rounding) + gram.tally[1] * _MERGE_ROUNDING) * (1 + inflation)
+    return {
+        "products": products,
+        "rounding": float(rounding),
+        "is_rough": bool(gram.rounding > FLOAT64_ROUNDING),
+    }
+
+
+def _noise_of(schema: Schema, mean: Floats, variance: Floats) -> Floats:
+    precision, deviation = np.append(schema.precision, [EPS] * schema.targets), np.sqrt(variance)
+    return rounding_noise(precision, np.hypot(mean, deviation), deviation, schema.features)
 
 
 def _sampled_columns(sample: Rows) -> tuple[Integers, Floats]:

@@ -74,6 +74,10 @@ class Moments:
         """Which features vary by more than their rounding; the others count as constant."""
         return (self.deviation > self.noise)[: self.features]
 
+    @property
+    def varied_columns(self) -> Integers:
+        return self.varied.nonzero()[0]
+
     @cached_property
     def covariance(self) -> Floats:
         """Of the features: (n, n)."""
@@ -81,6 +85,10 @@ class Moments:
             return self.products[:, : self.features]
         require_matrices(self.features, self.features)
         return self.feature_root.T @ self.feature_root
+
+    def covariance_of(self, columns: Integers) -> Floats:
+        """Not a copy if these are all the features."""
+        return self.covariance if len(columns) == self.features else self.covariance[np.ix_(columns, columns)]
 
     @cached_property
     def cross(self) -> Floats:

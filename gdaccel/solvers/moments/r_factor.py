@@ -87,7 +87,7 @@ def _from_gram(source: Source, moments: Moments) -> Moments | None:
 def _accurate_whitening(source: Source, moments: Moments, columns: Integers) -> Whitening:
     """With no direction dropped but for rounding, and the smallest standardised slopes."""
     n = moments.features
-    scale, found = moments.deviation[columns], accurate_root(source, moments, columns, _RESOLVED)
+    scale, found = moments.deviation[columns], accurate_root(source, moments, columns, _RESOLVED)[0]
     # A dependent column leaves a row of rounding, which must not be inverted.
     found = found[(abs(found) * scale > moments.noise[columns] / 8).any(axis=1)]
     span, triangle = qr(found.T, mode="economic", check_finite=False)

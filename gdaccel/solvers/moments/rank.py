@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from gdaccel.core.protocols import EXACT
-from gdaccel.core.rows import Floats
+from gdaccel.core.rows import Floats, Integers
+from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.moments import Moments
 
+# In units of the columns' rounding, the size from which a triangle's last rows are taken to be real.
+_GAP = 1e3
 # Chance gives an F statistic near 1, and this one about once in a billion.
 _LEAST_F = 40.0
 # The rounding of a column with few distinct values does follow y a little, however many rows there are.
@@ -20,23 +23,40 @@ _ROUNDING_MARGIN = 16.0
 _LEAST_PART = 0.25
 
 
-def row_space(root: Floats, scale: Floats, noise: Floats) -> Floats | None:
-    """An orthonormal basis (n, rank), in the user's units, of the directions larger than their rounding.
+def reveal(root: Floats, order: Integers | None) -> tuple[Floats, Integers]:
+    """The rows of a triangular root that are larger than rounding, and the order of its columns.
 
-    None means all of them. `root` is a square root of the correlation matrix; `scale` and `noise` are the
-    columns' standard deviations and rounding.
+    `root` is in units in which every column's rounding is 1. `order`, if any, makes it triangular.
     """
-    n = len(scale)
-    # In these units every column's rounding is 1.
-    root = root * (scale / noise)
-    if len(root) == n and _clearly_full_rank(root):
+    if order is None and len(root) >= root.shape[1] and not np.tril(root, -1).any():
+        order = np.arange(root.shape[1])
+    if order is not None and (rank := _clear_rank(triangle := root[:, order])) is not None:
+        return triangle[:rank], order
+    triangle, order = linalg.qr(root, mode="r", pivoting=True, check_finite=False)
+    rank = _clear_rank(triangle)
+    return triangle[: int((linalg.svdvals(triangle) > 1).sum()) if rank is None else rank], order
+
+
+def _clear_rank(triangle: Floats) -> int | None:
+    """None unless a few products show a gap, with the singular values on each side of it far from 1."""
+    tails = np.einsum("ij,ij->i", triangle, triangle)[::-1].cumsum()
+    rank = int((tails >= _GAP**2).sum())
+    leading, left = triangle[:rank, :rank], triangle[rank:, rank:]
+    if rank and not linalg.lapack.dpocon(leading, 1.0)[0] > 100:
         return None
-    triangle, order = linalg.qr(root, mode="r", pivoting=True)
-    rank = int((linalg.svdvals(triangle) > 1).sum())
-    if rank == n:
-        return None
-    inverse = linalg.solve_triangular(triangle[:rank, :rank], np.eye(rank))
-    relations = inverse @ triangle[:rank, rank:]
+    if rank and np.linalg.norm(left) >= 1 and left.shape[1] <= rank:
+        # What is left of a dependent column holds the rounding of all the columns that make it up.
+        relations = linalg.solve_triangular(leading, triangle[:rank, rank:], check_finite=False)
+        lengths = np.linalg.qr(np.concatenate([np.eye(left.shape[1]), relations]), mode="r")
+        left = linalg.solve_triangular(lengths, left.T, trans="T", check_finite=False)
+    return rank if np.linalg.norm(left) < 1 else None
+
+
+def row_space(triangle: Floats, order: Integers, noise: Floats) -> Floats:
+    """An orthonormal basis (n, rank), in the user's units, of the directions that `reveal` kept."""
+    rank, n = triangle.shape
+    inverse = dense.inverse(triangle[:, :rank])
+    relations = inverse @ triangle[:, rank:]
     uncertainty = np.linalg.norm(inverse, axis=1)[:, None] * np.hypot(1, np.linalg.norm(relations, axis=0))
     relations[rounding_sized(relations, uncertainty)] = 0
     spanning = np.empty((n, rank))
@@ -86,12 +106,6 @@ def exact_columns(moments: Moments, coarse: Floats, fine: Floats, added: int, ra
     is_real = gain > np.maximum(chance_gain(before, gain, added, freedom), stored + computed)
     parts = (noise * abs(step))[:, is_real]
     return np.asarray((parts >= _LEAST_PART * parts.max(axis=0)).any(axis=1))
-
-
-def _clearly_full_rank(square: Floats) -> bool:
-    """By an estimate of the inverse's norm, which costs a tenth of the singular values."""
-    factors = linalg.lapack.dgetrf(square)[0]
-    return bool(linalg.lapack.dgecon(factors, 1.0)[0] > 10 * np.sqrt(len(square)))
 
 
 def _orthonormalise(spanning: Floats) -> Floats:

@@ -46,9 +46,7 @@ def _plain(moments: Moments, columns: Integers, rank: int) -> Spectrum | None:
     if root is not None and len(root) < len(columns):
         values, vectors = dense.principal_axes(root, rank)
     else:
-        values, vectors = dense.eigh(
-            moments.covariance[np.ix_(columns, columns)] if root is None else root.T @ root
-        )
+        values, vectors = dense.eigh(moments.covariance_of(columns) if root is None else root.T @ root)
         values, vectors = values[-rank:], vectors[:, -rank:]
     return Spectrum(values, vectors) if values[0] > _SMALLEST_SHARE * values[-1] else None
 

@@ -74,6 +74,8 @@ class _FactorPasses:
     def doubled_gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         return self._through(get_backend("numpy").doubled_gradient, rows, shift, theta)
 
+    extended_gradient = doubled_gradient
+
     def _through(self, run: Callable[..., Slope], rows: Rows, shift: Floats, theta: Floats) -> Slope:
         """The factor's rows are centred and have no intercept, which meets the data only at the mean."""
         factor, n, beta = self.factor, self.factor.features, theta[1:]

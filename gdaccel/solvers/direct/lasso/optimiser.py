@@ -106,7 +106,7 @@ def measure_anchor(
     """One pass, at a θ whose intercept is at the mean. Also returns how far that intercept is too high."""
     n, beta = moments.features, theta[1:].copy()
     point = Problem.unpenalised(source, moments.centred).evaluate(
-        theta, moments.mean[:n], doubled=use_doubled
+        theta, moments.mean[:n], precision="doubled" if use_doubled else "float64"
     )
     miss = point.gradient[0]
     gradient = point.gradient[1:] - moments.mean_low[:n, None] * miss

@@ -11,7 +11,7 @@ from gdaccel.core.rows import Floats, Integers
 from gdaccel.solvers.direct.many_fits.dependence import NullSpace
 from gdaccel.solvers.direct.many_fits.estimates import Estimates, Status
 from gdaccel.solvers.direct.many_fits.swept import Swept, elimination, keeping_all
-from gdaccel.solvers.direct.normal import accuracy_goal, intercept_rounding, slope_error
+from gdaccel.solvers.direct.refinement import accuracy_goal, intercept_rounding, slope_error
 from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.moments.rank import chance_gain
 
