@@ -2,10 +2,13 @@
 
 import doctest
 import importlib
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import gdaccel
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -35,5 +38,9 @@ def test_docstring_examples():
         importlib.import_module(".".join(file.relative_to(ROOT).with_suffix("").parts)) for file in files
     ]
     results = [doctest.testmod(module) for module in modules]
+    # A public class claims the top package as its module, so the search above passes it over.
+    for exported in filter(inspect.isclass, vars(gdaccel).values()):
+        tests = doctest.DocTestFinder().find(exported, module=False, globs=vars(gdaccel))
+        results += map(doctest.DocTestRunner().run, tests)
     assert sum(result.attempted for result in results) > 0
     assert not any(result.failed for result in results)

@@ -11,7 +11,7 @@ from sklearn.model_selection import LeaveOneOut
 
 import gdaccel as gd
 from gdaccel.estimators import GDRegressor, LinearRegression, Ridge, RidgeCV, SGDRegressor
-from tests.oracles import exact_theta
+from tests.oracles import exact_theta, qr_theta
 
 NANOSECONDS = 1_700_000_000_123_456_789
 
@@ -29,11 +29,12 @@ def test_partial_fit_after_fit_keeps_a_weak_direction(rng, model):
     assert_allclose(model.coef_, exact_theta(X, y, l2=l2)[1:], rtol=1e-6)
 
 
-def test_rows_that_came_through_a_wide_fit_keep_float64s_accuracy(rng):
-    X = rng.standard_normal((1200, 200)) + 3 * rng.standard_normal((1200, 1))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_that_came_through_a_wide_fit_keep_float64s_accuracy(rng, dtype):
+    X = (rng.standard_normal((1200, 200)) + 3 * rng.standard_normal((1200, 1))).astype(dtype)
     y = rng.standard_normal(1200)
     model = LinearRegression().fit(X[:600], y[:600]).partial_fit(X[600:], y[600:])
-    assert_allclose(model.coef_, gd.solve(X, y).coef, rtol=0, atol=1e-11)
+    assert_allclose(model.coef_, qr_theta(X, y)[1:], rtol=0, atol=1e-11)
 
 
 @pytest.mark.parametrize("solver", ["normal", "sgd"])

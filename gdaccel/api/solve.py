@@ -22,7 +22,7 @@ from gdaccel.solvers.automatic import Automatic
 from gdaccel.solvers.descent.batch import BatchGD
 from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD
 from gdaccel.solvers.direct.normal import NormalEquation
-from gdaccel.solvers.direct.summarising import allows_rough_summary, summary_after
+from gdaccel.solvers.direct.summarising import summary_after
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Callback, Controls, Fit, Solver
 
@@ -92,9 +92,8 @@ def solve(
     if not (into is None or isinstance(into, Accumulator)):
         raise TypeError(f"into must be an Accumulator, not {type(into).__name__}")
     problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2, l1, bounds)
-    problem = replace(
-        problem, is_final=into is None, allows_rough=into is None or allows_rough_summary(problem)
-    )
+    # A summary cannot be refined later, and must serve any penalty.
+    problem = replace(problem, is_final=into is None, allows_rough=into is None)
     shapes = UserShapes(problem.fit_intercept, problem.source.schema.flat_target)
     start = None if theta0 is None else _starting_theta(problem, shapes, theta0, getattr(solver, "seed", 0))
     watcher = None if callback is None else _in_user_shapes(callback, shapes)

@@ -1,20 +1,14 @@
 """The R factor of rows that have just been fitted, from what the fit measured of them."""
 
-from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.moments.r_factor import r_factor_at
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
 
 
-def allows_rough_summary(problem: Problem) -> bool:
-    """A summary cannot be refined later, so its products are as precise as the data."""
-    return bool(problem.source.schema.precision.min() > EPS)
-
-
 def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
     """At an exact ridge fit the penalty's pull balances the rows', so no pass is needed. Others take one."""
-    factorisation, source = fit.factorisation or problem.factorisation, problem.source
+    factorisation, source = problem.factorisation, problem.source
     moments, beta = factorisation.moments, fit.theta[1:]
     if fit.factorisation is not None and problem.penalty.is_smooth:
         gradient, variance = -problem.penalty.gradient(beta), 2 * (fit.loss - problem.penalty.value(beta))
