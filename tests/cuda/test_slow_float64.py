@@ -86,6 +86,14 @@ def test_fixed_point_keeps_its_claim_on_hard_columns(slow_card, rng, columns):
     assert gram_error(result, rows, shift) < 3 * result.rounding < 4e-7
 
 
+@pytest.mark.parametrize("size", [1e-80, 1e80])
+def test_fixed_point_takes_weights_of_any_size(slow_card, size):
+    rows, shift, _ = make_rows(3000, 21, "F", "f8", 2, True)
+    rows = rows._replace(w=size * rows.w**20)
+    result = slow_card().gram(rows, shift, rough=True)
+    assert gram_error(result, rows, shift) < 3 * result.rounding < 1e-7
+
+
 def test_fixed_point_errors_cancel_on_equal_rows(slow_card):
     """Rounding to the nearest step would leave the error of one row, some 1e-8."""
     rows = Rows(np.full((200_000, 3), [0.1, 0.7, 1.3], "f4"), np.full((200_000, 1), 0.3))
