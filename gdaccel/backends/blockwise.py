@@ -27,6 +27,7 @@ class BlockwiseBackend(ABC):
 
     name: str
     autodiff = False
+    on_cpu = True
     takes_sparse = False  # a subclass that does has its own `sparse`
     block_values: int  # how many values of [1, X, Y] make a block
 

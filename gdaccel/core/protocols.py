@@ -28,6 +28,7 @@ class Backend(Protocol):
 
     name: str
     autodiff: bool
+    on_cpu: bool  # whether passes run on the host's own cores
     takes_sparse: bool
 
     def describe(self) -> str:

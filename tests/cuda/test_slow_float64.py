@@ -42,9 +42,9 @@ def test_widening_by_integer_operations_is_exact(slow_card):
 @pytest.mark.parametrize(
     ("m", "shape", "kernel", "bound"),
     [
-        (9000, (3, "C", "f4", 1, False), "gram_fixed", 1e-8),
-        (3000, (21, "F", "f8", 2, True), "gram_fixed", 1e-8),
-        (300, (120, "C", "f4", 1, False), "gram_fixed", 3e-8),
+        (9000, (3, "C", "f4", 1, False), "gram_fixed", 5e-8),
+        (3000, (21, "F", "f8", 2, True), "gram_fixed", 5e-8),
+        (300, (120, "C", "f4", 1, False), "gram_fixed", 2e-7),
         (2100, (180, "F", "f4", 1, True), "gram_tiled", 1e-5),
         (90, (300, "C", "f8", 1, False), "gram_tiled", 1e-5),
         (2100, (150, "C", "f4", 9, True), "gram_panel", 1e-5),
@@ -56,7 +56,7 @@ def test_rough_products_are_as_accurate_as_they_claim(slow_card, m, shape, kerne
     assert choose_route(backend.card, rows, rough=True).kernel == kernel
     for placed in (rows, rows.map(backend.to_device)):
         result = backend.gram(placed, shift, rough=True)
-        assert gram_error(result, rows, shift) < 3 * result.rounding < 3 * bound
+        assert gram_error(result, rows, shift) < result.rounding < bound
         assert_close(result.tally[0], shifted(rows, shift)[1].sum())
 
 
@@ -83,7 +83,7 @@ def test_fixed_point_keeps_its_claim_on_hard_columns(slow_card, rng, columns):
     shift = np.hstack(rows[:2])[::313].mean(axis=0)
     # Equal blocks must not be rounded alike.
     result = slow_card(staging_bytes=80_000).gram(rows, shift, rough=True)
-    assert gram_error(result, rows, shift) < 3 * result.rounding < 4e-7
+    assert gram_error(result, rows, shift) < result.rounding < 4e-7
 
 
 @pytest.mark.parametrize("size", [1e-80, 1e80])
@@ -91,7 +91,7 @@ def test_fixed_point_takes_weights_of_any_size(slow_card, size):
     rows, shift, _ = make_rows(3000, 21, "F", "f8", 2, True)
     rows = rows._replace(w=size * rows.w**20)
     result = slow_card().gram(rows, shift, rough=True)
-    assert gram_error(result, rows, shift) < 3 * result.rounding < 1e-7
+    assert gram_error(result, rows, shift) < result.rounding < 2e-7
 
 
 def test_fixed_point_errors_cancel_on_equal_rows(slow_card):

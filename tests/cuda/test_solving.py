@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gdaccel as gd
+from gdaccel.backends.cupy.transfer import Transfer
 from tests.cuda.cases import make_rows
 
 
@@ -47,3 +48,14 @@ def test_float32_products_are_not_used_outside_their_range(slow_card, scale):
     beta = np.arange(1.0, 17)
     fit = gd.solve(backend.to_device(X), X @ beta, backend=backend)
     np.testing.assert_allclose(fit.coef, beta, rtol=1e-6)
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_host_rows_that_need_refining_cross_the_bus_once_if_they_fit(slow_card, monkeypatch, fits):
+    backend, X, sent = slow_card(), make_rows(3000, 16, "C", "f4")[0].X, []
+    send, beta = Transfer._send, np.arange(1.0, 17)
+    monkeypatch.setattr(Transfer, "_send", lambda self, A, *a: (sent.append(A.shape), send(self, A, *a))[1])
+    monkeypatch.setattr(backend.card, "free_bytes", lambda: 1 << 30 if fits else X.nbytes)
+    fit = gd.solve(X, X @ beta, backend=backend)  # a perfect fit, whose loss takes a second pass
+    np.testing.assert_allclose(fit.coef, beta, rtol=1e-7)
+    assert sent.count(X.shape) == (1 if fits else 2)

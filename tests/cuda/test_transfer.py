@@ -96,7 +96,7 @@ def test_a_full_card_gives_a_clear_error_and_recovers(tuned):
 
 def test_device_rows_are_not_copied(tuned):
     backend = tuned()
-    rows, shift, theta = make_rows(30_000, 1, "C", "f4")
+    rows, shift, theta = make_rows(200_000, 1, "C", "f4")
     placed = rows.map(backend.to_device)
     with spare_memory(backend, rows.X.nbytes // 4):
         assert backend.gram(placed, shift).tally[0] == rows.size

@@ -40,6 +40,7 @@ def _on_card(method: _Method) -> _Method:
 
 class CupyBackend(BlockwiseBackend):
     name = "cupy"
+    on_cpu = False
     takes_sparse = True
 
     def __init__(self, card: Card) -> None:

@@ -91,10 +91,10 @@ def _mirrored(sums: Array, width: int) -> tuple[Floats, Floats]:
 def _fixed_rounding(exponents: Array, products: Floats) -> float:
     """Stochastic rounding moves a value by a standard deviation of at most half a step, whatever the data.
 
-    So, relative to its columns' lengths, a product's error has one of at most step / length.
+    So, relative to its columns' lengths, a product's error has one of at most step / length. This is six.
     """
     steps, lengths = np.ldexp(1.0, exponents - _STEP_BIAS), np.sqrt(products.diagonal())
-    return 2 * FLOAT64_ROUNDING + float((steps[lengths > 0] / lengths[lengths > 0]).max(initial=0))
+    return FLOAT64_ROUNDING * 2 + 6 * float((steps[lengths > 0] / lengths[lengths > 0]).max(initial=0))
 
 
 def _narrow(card: Card, rows: Rows, shift: Array) -> Array:

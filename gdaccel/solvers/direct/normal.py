@@ -8,6 +8,7 @@ from gdaccel.core.history import History
 from gdaccel.core.pickling import public
 from gdaccel.solvers.direct.lasso.fit import lasso_fit
 from gdaccel.solvers.direct.refinement import Refinement, accuracy_goal
+from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.inverse_hessian import InverseHessian, exact_inverse
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Controls, Fit, Solver
@@ -21,9 +22,17 @@ class NormalEquation(Solver):
     def solve(self, problem: Problem, controls: Controls) -> Fit:
         if controls.theta0 is not None:
             raise ValueError("theta0 is for the descent solvers; the normal equation has no starting point")
-        if not problem.penalty.is_smooth:
-            return lasso_fit(problem, accuracy_goal(problem.source.schema))
-        return exact_fit(problem)
+        if problem.source.backend.on_cpu:
+            return _fit(problem)
+        # Whether the rows must be read again is not known until they have been, and the bus is slow.
+        with dense.using_threads():
+            return _fit(replace(problem, source=problem.source.resident(random_access=False)))
+
+
+def _fit(problem: Problem) -> Fit:
+    if not problem.penalty.is_smooth:
+        return lasso_fit(problem, accuracy_goal(problem.source.schema))
+    return exact_fit(problem)
 
 
 def exact_fit(problem: Problem, inverse: InverseHessian | None = None) -> Fit:

@@ -4,6 +4,10 @@ Once woken, OpenBLAS's threads spin for about 0.1 s, which halves the speed of t
 Products of small tiles and `einsum` use none.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -14,11 +18,22 @@ _TILED_SIZES = range(100, 1600)
 _TILE = 64
 _THREADED_PRODUCT_VALUES = 1 << 16
 _MOST_BANDED = 128
+_tiled_sizes = ContextVar("tiled_sizes", default=_TILED_SIZES)
+
+
+@contextmanager
+def using_threads() -> Iterator[None]:
+    """For a fit whose passes run on a card, which spinning threads do not slow."""
+    token = _tiled_sizes.set(range(0))
+    try:
+        yield
+    finally:
+        _tiled_sizes.reset(token)
 
 
 def cholesky(symmetric: Floats) -> tuple[Floats, bool]:
     """The upper factor, and whether it failed. May overwrite its argument."""
-    if len(symmetric) not in _TILED_SIZES:
+    if len(symmetric) not in _tiled_sizes.get():
         triangle, status = lapack.dpotrf(symmetric.T, overwrite_a=True)
         return triangle, status != 0
     triangle, tiles = _tiled(symmetric)
@@ -37,7 +52,7 @@ def cholesky(symmetric: Floats) -> tuple[Floats, bool]:
 
 def inverse(triangle: Floats) -> Floats:
     """Of an upper triangle."""
-    if len(triangle) not in _TILED_SIZES:
+    if len(triangle) not in _tiled_sizes.get():
         return lapack.dtrtri(triangle)[0] if len(triangle) else triangle
     result, tiles = _tiled(triangle)
     for k in range(len(tiles)):

@@ -61,6 +61,7 @@ class _FactorPasses:
     factor: Moments
     name: str
     autodiff = False
+    on_cpu = True
 
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()

@@ -89,7 +89,7 @@ gram_fixed(Rows rows, const double* shift, double* partials, Index seed, int* wi
     for (int i = threadIdx.x; i < CELLS; i += THREADS) cells[i] = i % ROW_PITCH == 0;
     for (int j = threadIdx.x; j < width; j += THREADS) {
         // An anchor far smaller than the shift would be lost when the two are joined.
-        exponents[j] = larger(LEAST_EXPONENT, WEIGHTED ? 0 : exponent_of(shift_of(shift, j)) - 40);
+        exponents[j] = larger(LEAST_EXPONENT, WEIGHTED ? 0 : exponent_of(shift_of(shift, j)) - 50);
         offsets[j] = WEIGHTED ? shift_of(shift, j) : anchor(exponents[j]) - shift_of(shift, j);
     }
     __syncthreads();
