@@ -61,7 +61,7 @@ def test_ridge(benchmark, name, contender):
     table, least = table_of(name), least_objective(name)
     l2 = ALPHA / len(table.y)
     run = {"gdaccel": lambda: gd.solve(*table, l2=l2), "scikit-learn": lambda: Ridge(ALPHA).fit(*table)}
-    model = measure(benchmark, run[contender], table, work=f"sparse ridge, {name}", contender=contender)
+    model = measure(benchmark, run[contender], table, work="sparse ridge", contender=contender)
     excess = benchmark.extra_info["excess"] = objective(table, *coefficients(model), l2) / least - 1
     assert excess <= (1e-8 if contender == "gdaccel" else 0.5)
 
@@ -79,6 +79,6 @@ def test_sgd(benchmark, name, contender):
         "gdaccel": lambda: gd.solve(X, y, gd.SGD(learning_rate=rate, max_epochs=EPOCHS, tol=None), l2=l2),
         "scikit-learn": lambda: peer.fit(X, y),
     }[contender]
-    model = measure(benchmark, run, table, work=f"sparse SGD, {name}", contender=contender, passes=EPOCHS)
+    model = measure(benchmark, run, table, work="sparse SGD", contender=contender, passes=EPOCHS)
     loss = benchmark.extra_info["loss"] = objective(table, *coefficients(model), l2)
     assert loss < y.var() / 2 or contender != "gdaccel"

@@ -21,6 +21,7 @@ _FLOAT64_ERROR = 1e-6
 _INVERSE_ITERATIONS = 3
 # From here, finding the rank of dependent columns takes longer than the rest of a ridge fit.
 _FEWEST_UNRANKED_FEATURES = 512
+_FEWEST_UNRANKED_ENTRIES = 1 << 16  # of sparse rows, whose Gram pass is quick
 
 
 class Whitening(NamedTuple):
@@ -100,7 +101,9 @@ def factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) -> 
 
     With `only_l2`, no other penalty will be asked for, and the rank is wanted only where it comes cheaply.
     """
-    found = _factorise(source, moments, only_l2 if moments.features >= _FEWEST_UNRANKED_FEATURES else 0.0)
+    entries = moments.rows * (0 if source is None else source.schema.row_length or 0)
+    is_costly = moments.features >= _FEWEST_UNRANKED_FEATURES or entries >= _FEWEST_UNRANKED_ENTRIES
+    found = _factorise(source, moments, only_l2 if is_costly else 0.0)
     while (finer := _with_real_variation(source, found)) is not None:
         found = finer
     return found
