@@ -9,13 +9,29 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from gdaccel import estimators
-from gdaccel.estimators import GDRegressor, LinearRegression, Ridge, RidgeCV, SGDRegressor
+from gdaccel.estimators import (
+    ElasticNet,
+    ElasticNetCV,
+    GDRegressor,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    Ridge,
+    RidgeClassifier,
+    RidgeCV,
+    SGDRegressor,
+)
 
 ALL = [
     LinearRegression(),
     Ridge(),
     RidgeCV(),
     RidgeCV(cv=3),
+    RidgeClassifier(),
+    Lasso(),
+    ElasticNet(),
+    LassoCV(alphas=4, cv=3),
+    ElasticNetCV(alphas=4, cv=3),
     SGDRegressor(),
     GDRegressor(),
     GDRegressor(batch_size=8),
@@ -24,7 +40,10 @@ ALL = [
 
 def excused(estimator):
     if isinstance(estimator, SGDRegressor):
-        return {"check_sample_weight_equivalence_on_dense_data": "a repeated row is visited twice"}
+        return {
+            f"check_sample_weight_equivalence_on_{kind}_data": "a repeated row is visited twice"
+            for kind in ("dense", "sparse")
+        }
     return {}
 
 
@@ -38,7 +57,7 @@ def test_column_names_are_checked(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
-@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV", "SGDRegressor"])
+@pytest.mark.parametrize("name", [name for name in estimators.__all__ if name != "GDRegressor"])
 def test_every_parameter_of_scikit_learns_exists(name):
     theirs, ours = (getattr(library, name)().get_params() for library in (linear_model, estimators))
     assert ours.keys() >= theirs.keys() | {"backend"}

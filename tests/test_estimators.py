@@ -15,7 +15,17 @@ from sklearn.preprocessing import OneHotEncoder
 
 import gdaccel as gd
 from gdaccel import estimators
-from gdaccel.estimators import GDRegressor, LinearRegression, Ridge, RidgeCV, SGDRegressor
+from gdaccel.estimators import (
+    ElasticNet,
+    ElasticNetCV,
+    GDRegressor,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    Ridge,
+    RidgeCV,
+    SGDRegressor,
+)
 from tests.oracles import conditioned, exact_theta, objective, scaled_error, textbook_descent
 
 ALPHAS = np.geomspace(1e-3, 1e3, 7)
@@ -213,12 +223,8 @@ def test_a_fit_replaces_a_stream_that_was_never_read(rng):
 
 def test_one_hot_columns_in_a_pipeline(rng):
     levels, y = rng.integers(9, size=(90, 1)), rng.random(90)
-    with pytest.raises(TypeError, match="sparse_output=False"):
-        make_pipeline(OneHotEncoder(), Ridge()).fit(levels, y)
-    ours, theirs = (
-        make_pipeline(OneHotEncoder(sparse_output=False), each).fit(levels, y)
-        for each in (Ridge(), linear_model.Ridge())
-    )
+    ours = make_pipeline(OneHotEncoder(), Ridge()).fit(levels, y)
+    theirs = make_pipeline(OneHotEncoder(sparse_output=False), linear_model.Ridge()).fit(levels, y)
     assert_allclose(ours.predict(levels), theirs.predict(levels))
 
 
@@ -243,33 +249,47 @@ def test_a_bad_chunk_changes_nothing(rng, model):
 @pytest.mark.parametrize(
     "model",
     [
-        LinearRegression(positive=True),
-        LinearRegression(tol=1e-3),
-        Ridge(solver="sag"),
-        Ridge(max_iter=5),
+        LinearRegression(positive="yes"),
+        LinearRegression(tol=-1.0),
+        Ridge(solver="newton"),
+        Ridge(max_iter=0),
         Ridge(alpha=-1),
-        RidgeCV(store_cv_results=True),
-        RidgeCV(scoring="r2"),
+        RidgeCV(cv=3, store_cv_results=True),
         RidgeCV(alphas=[0.0]),
+        Lasso(alpha=-1.0),
+        Lasso(selection="greedy"),
+        ElasticNet(l1_ratio=1.5),
+        ElasticNetCV(l1_ratio=0),
+        ElasticNetCV(l1_ratio=[0.5, 2]),
+        LassoCV(alphas=[1, -1]),
+        LassoCV(eps=0),
         SGDRegressor(loss="huber"),
-        SGDRegressor(penalty="l1"),
-        SGDRegressor(learning_rate="adaptive"),
-        SGDRegressor(early_stopping=True),
-        SGDRegressor(average=True),
-        SGDRegressor(average=10),
+        SGDRegressor(penalty="l3"),
+        SGDRegressor(learning_rate="pa1"),
+        SGDRegressor(early_stopping=True, penalty="l1"),
+        SGDRegressor(average=10, eta0=0.01, tol=None),
         GDRegressor(batch_size=0),
         GDRegressor(backend="tpu"),
     ],
     ids=repr,
 )
-def test_unsupported_options_are_refused_by_name(rng, model):
+def test_bad_and_unsupported_options_are_refused_by_name(rng, model):
     X, y, _ = data(rng)
-    with pytest.raises(ValueError, match=repr(model).partition("(")[2].partition("=")[0]):
+    with pytest.raises((ValueError, TypeError), match=repr(model).partition("(")[2].partition("=")[0]):
         model.fit(X, y)
 
 
 @pytest.mark.parametrize(
-    "model", [LinearRegression(), RidgeCV(cv=3), SGDRegressor(), GDRegressor()], ids=repr
+    "model",
+    [
+        LinearRegression(),
+        RidgeCV(cv=3),
+        RidgeCV(scoring="r2"),
+        LassoCV(alphas=3, cv=TimeSeriesSplit(2)),
+        SGDRegressor(),
+        GDRegressor(),
+    ],
+    ids=repr,
 )
 def test_device_arrays_stay_on_their_device(rng, real_backend, model):
     X, y, _ = (each.astype(np.float32) for each in data(rng))
@@ -277,6 +297,7 @@ def test_device_arrays_stay_on_their_device(rng, real_backend, model):
     model = clone(model).fit(*placed)
     assert model.solution_.backend == real_backend.name
     assert type(model.predict(placed[0])) is type(placed[0])
+    assert model.predict(placed[0]).dtype == np.float32
     assert_allclose(real_backend.to_host(model.predict(placed[0])), expected.predict(X), rtol=1e-5)
     assert model.score(*placed) == pytest.approx(expected.score(X, y))
     with pytest.raises(ValueError, match="infinity in row 0"):

@@ -9,6 +9,7 @@ from gdaccel.core.protocols import Schema, Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
 from gdaccel.inputs.arrays import read_argument, to_host
+from gdaccel.inputs.sparse import is_sparse as is_sparse
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 

@@ -16,7 +16,7 @@ from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.direct.cross_validation import FoldMoments, Validation
 from gdaccel.solvers.direct.normal import exact_fit
-from gdaccel.solvers.direct.ridge import leave_one_out, ridge_slopes, ridge_thetas
+from gdaccel.solvers.direct.ridge import leave_one_out, leave_one_out_residuals, ridge_slopes, ridge_thetas
 from gdaccel.solvers.moments.factorisation import Factorisation, factorise
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
@@ -56,12 +56,14 @@ class RidgeChoice(Versioned):
     scores : of each alpha; higher is better
     best_alpha, best_score
     best : the fit to all the rows at `best_alpha`
+    residuals : if kept, y minus its leave-one-out prediction: (m, len(alphas)), then k for 2-D y
     """
 
     scores: Floats
     best_alpha: Any
     best_score: Any
     best: Solution = field(repr=False)
+    residuals: Any = field(default=None, repr=False)
 
 
 def ridge_path(
@@ -122,6 +124,7 @@ def tune_ridge(
     cv: Any = None,
     scoring: str = "auto",
     per_target: bool = False,
+    keep_residuals: bool = False,
     backend: str | Backend = "auto",
     fit_intercept: bool = True,
     sample_weight: Any = None,
@@ -138,6 +141,8 @@ def tune_ridge(
         "r2" or "neg_mean_squared_error", averaged over the folds. "auto" is R² where the folds have one.
     per_target
         Whether each target gets its own alpha.
+    keep_residuals
+        For leave-one-out: whether to return every row's residuals too, which takes another pass.
 
     Examples
     --------
@@ -146,13 +151,20 @@ def tune_ridge(
     """
     require_flag("fit_intercept", fit_intercept)
     require_flag("per_target", per_target)
+    require_flag("keep_residuals", keep_residuals)
     require_choice("scoring", scoring, _SCORINGS)
+    if keep_residuals and cv is not None:
+        raise ValueError("keep_residuals is for leave-one-out, so it needs cv=None")
+    residuals = None
     alphas, centred = penalty_list(alphas, "alphas"), bool(fit_intercept)
     with np.errstate(all="ignore"):
         if cv is None:
             source = open_source(X, y, sample_weight, backend)
             problem = Problem.unpenalised(source, centred, allows_rough=False)
             scores, factorisation = _leave_one_out_scores(problem, alphas, scoring), problem.factorisation
+            if keep_residuals:
+                residuals = leave_one_out_residuals(problem, alphas / factorisation.moments.weight)
+                residuals = residuals[..., 0] if source.schema.flat_target else residuals
         else:
             folds = open_folds(X, y, sample_weight, backend, cv)
             validation = FoldMoments(folds, centred).validate(
@@ -165,7 +177,9 @@ def tune_ridge(
         chosen = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
         best = _ridge(source, factorisation, np.full(k, alphas[chosen] / factorisation.moments.weight))
     best_score = np.take_along_axis(scores, chosen[None], axis=0)[0]
-    return RidgeChoice(scores=scores, best_alpha=alphas[chosen], best_score=best_score, best=best)
+    return RidgeChoice(
+        scores=scores, best_alpha=alphas[chosen], best_score=best_score, best=best, residuals=residuals
+    )
 
 
 def _ridge(source: Source, factorisation: Factorisation, l2: Floats) -> Solution:

@@ -10,7 +10,7 @@ import numpy as np
 from gdaccel.api.accumulator import Accumulator
 from gdaccel.api.arguments import host_floats, problem_of
 from gdaccel.api.progress import ProgressBar
-from gdaccel.core.errors import ConvergenceWarning, DivergenceError
+from gdaccel.core.errors import ConvergenceWarning, DivergenceError, warns_of_convergence
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
@@ -105,7 +105,7 @@ def solve(
             raise DivergenceError(error.learning_rate, error.stable_rate, so_far.history, so_far) from None
         solution = solution_of(problem, fit)
         summary = None if into is None else summary_after(problem, fit)
-    if fit.warning is not None:
+    if fit.warning is not None and warns_of_convergence.get():
         warnings.warn(fit.warning, ConvergenceWarning, stacklevel=2)
     if into is not None and summary is not None:
         into._add(summary)

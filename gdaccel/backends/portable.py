@@ -126,6 +126,15 @@ def leave_one_out(
 
 def held_out(U: Array, rows: Rows, target_shift: Array, fitted: Array, shrinkage: Array) -> HeldOut:
     """`leave_one_out`, from the whitened rows as the columns of U."""
+    errors = held_out_residuals(U, rows, target_shift, fitted, shrinkage)
+    errors *= errors
+    if rows.w is None:
+        return HeldOut(errors.sum(axis=2))
+    return HeldOut((errors.reshape(-1, rows.size) @ rows.w.astype("float64")).reshape(errors.shape[:2]))
+
+
+def held_out_residuals(U: Array, rows: Rows, target_shift: Array, fitted: Array, shrinkage: Array) -> Array:
+    """(penalties, k, m): y minus its prediction by the fit to the other rows."""
     (d, count), k = shrinkage.shape, fitted.shape[1]
     leverages = U * U if rows.w is None else U * U * rows.w
     slack = 1 - leverages.sum(axis=0)
@@ -138,10 +147,7 @@ def held_out(U: Array, rows: Rows, target_shift: Array, fitted: Array, shrinkage
     )
     errors += ((rows.Y - target_shift).T - fitted.T @ U) * unsaturated
     errors /= slacks[:, None]
-    errors *= errors
-    if rows.w is None:
-        return HeldOut(errors.sum(axis=2))
-    return HeldOut((errors.reshape(count * k, rows.size) @ rows.w.astype("float64")).reshape(count, k))
+    return errors
 
 
 def predict(xp: Any, X: Array, theta: Array) -> Array:

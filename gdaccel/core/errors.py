@@ -1,9 +1,14 @@
 """The exceptions and warnings that users can catch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from gdaccel.core.history import History
 from gdaccel.core.pickling import public
+
+warns_of_convergence = ContextVar("warns_of_convergence", default=True)
 
 
 @public
@@ -14,6 +19,16 @@ class BackendUnavailableError(RuntimeError):
 @public
 class ConvergenceWarning(UserWarning):
     """Descent used all its epochs without meeting its tolerance."""
+
+
+@contextmanager
+def without_convergence_warning() -> Iterator[None]:
+    """For a caller who warns in its own terms. Unlike a warnings filter, it leaves other threads alone."""
+    token = warns_of_convergence.set(False)
+    try:
+        yield
+    finally:
+        warns_of_convergence.reset(token)
 
 
 @public

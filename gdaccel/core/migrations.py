@@ -98,7 +98,8 @@ def _upgrade_estimator(state: dict[str, Any]) -> None:
         start, seed = state["_end"]
         state["_end"] = seed, *start.values[1:3]
     if "_unsolved" in state:
-        state["_unsolved"] = state["_unsolved"].values[1:]
+        _, alpha, fit_intercept, flat = state["_unsolved"].values
+        state["_unsolved"] = {"l2": alpha}, fit_intercept, flat
     if isinstance(state.get("_rows"), _Stored):
         schema, covariance, targets = state["_rows"].values
         solution = state["solution_"]

@@ -1,4 +1,4 @@
-"""scikit-learn's linear regressors, on gdaccel's solvers."""
+"""scikit-learn's least-squares models, on gdaccel's solvers."""
 
 from importlib.util import find_spec
 
@@ -8,11 +8,25 @@ if find_spec("sklearn") is None:
     )
 
 from gdaccel.core.migrations import register_old_modules
+from gdaccel.estimators.classifier import RidgeClassifier
 from gdaccel.estimators.cross_validated import RidgeCV
 from gdaccel.estimators.direct import LinearRegression, Ridge
 from gdaccel.estimators.iterative import GDRegressor, SGDRegressor
+from gdaccel.estimators.lasso import ElasticNet, Lasso
+from gdaccel.estimators.lasso_cv import ElasticNetCV, LassoCV
 
-__all__ = ["GDRegressor", "LinearRegression", "Ridge", "RidgeCV", "SGDRegressor"]
+__all__ = [
+    "ElasticNet",
+    "ElasticNetCV",
+    "GDRegressor",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "SGDRegressor",
+]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__  # which is where pickles look for it

@@ -1,23 +1,26 @@
 """Ridge regression that chooses its own penalty."""
 
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
-from sklearn.model_selection import GridSearchCV, check_cv
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV
 
 import gdaccel as gd
-from gdaccel.api.arguments import penalty_list
-from gdaccel.core.rows import Floats, Integers
-from gdaccel.core.settings import require_flag
-from gdaccel.estimators import inputs
-from gdaccel.estimators.direct import Ridge, RidgeShapes
+from gdaccel.api.arguments import host_array, is_sparse, penalty_list
+from gdaccel.core.rows import Floats
+from gdaccel.estimators.base import Regressor
+from gdaccel.estimators.direct import Ridge
+from gdaccel.estimators.inputs import Data, on_host
+from gdaccel.estimators.splitting import Metadata, is_routing, routed, router_for, splitting_of
 
 _SQUARED_ERROR = "neg_mean_squared_error"
+# Past this, a fit by descent for each split and alpha costs less than each fold's n × n matrices.
+_MOST_SPARSE_FEATURES_FACTORED = 1024
 
 
-class RidgeCV(MultiOutputMixin, RidgeShapes):
+class RidgeCV(MultiOutputMixin, Regressor):
     """`Ridge`, with `alpha` chosen by cross-validation.
 
     Parameters
@@ -26,18 +29,17 @@ class RidgeCV(MultiOutputMixin, RidgeShapes):
         None for leave-one-out, which takes two passes. Folds that divide the rows take one; any other
         splitter takes a fit for each split and alpha.
     scoring
-        None, "r2" and "neg_mean_squared_error" come from those passes; any other takes the separate fits.
-        Leave-one-out scores only by squared error.
+        With folds, None, "r2" and "neg_mean_squared_error" come from that pass; any other takes the
+        separate fits. With leave-one-out, a scorer is given every row's held-out prediction at once.
     backend
         As for `gdaccel.solve`.
 
     Attributes
     ----------
-    coef_, intercept_, alpha_, best_score_, n_features_in_, feature_names_in_ : as in scikit-learn
+    coef_, intercept_, n_features_in_, feature_names_in_ : as `Ridge`'s
+    alpha_, best_score_, cv_results_ : as in scikit-learn
     solution_ : the `gdaccel.Solution`
     """
-
-    _supported: ClassVar = {"store_cv_results": (False,), "gcv_mode": (None, "auto", "svd", "eigen")}
 
     def __init__(
         self,
@@ -55,55 +57,94 @@ class RidgeCV(MultiOutputMixin, RidgeShapes):
         self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
         self.alpha_per_target, self.backend = alpha_per_target, backend
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """With metadata routing on, `params` such as `groups` go to the splitter and the scorer."""
         data, alphas = self._read(X, y, sample_weight), penalty_list(self.alphas, "alphas")
-        require_flag("alpha_per_target", self.alpha_per_target)
-        folds = splits = self.cv
-        if not (self.cv is None or isinstance(self.cv, Integral)):
-            splits = list(check_cv(self.cv).split(*data[:2]))
-            folds = _as_folds(splits, data[0].shape[0])
-        if self.cv is None and self.scoring not in (None, _SQUARED_ERROR):
-            raise ValueError(
-                f"gdaccel's RidgeCV does not support scoring={self.scoring!r} with leave-one-out; "
-                f"use None or {_SQUARED_ERROR!r}, or give cv"
-            )
-        if self.cv is None or (folds is not None and self.scoring in (None, "r2", _SQUARED_ERROR)):
-            choice = gd.tune_ridge(
-                *data[:2], alphas, cv=folds, scoring=self.scoring or "auto", per_target=self.alpha_per_target,
-                backend=self.backend, fit_intercept=self.fit_intercept, sample_weight=data[2],
-            )  # fmt: skip
-            alpha, score, solution = choice.best_alpha, choice.best_score, choice.best
-        else:
-            alpha, score = self._by_search(data, alphas, splits)
-            solution = self._solve(data, "normal", l2=alpha / inputs.total_weight(data[2], data[0].shape[0]))
-        self._adopt(X, data, solution)
-        self.alpha_, self.best_score_ = alpha, score
+        choose = self._by_leaving_one_out if self.cv is None else self._by_splits
+        choice, results = choose(data, alphas, routed(self, data.weights, params), params)
+        self._adopt(X, data, choice.best)
+        self.alpha_, self.best_score_ = choice.best_alpha, choice.best_score
+        self.__dict__.pop("cv_results_", None)
+        if self.store_cv_results:
+            self.cv_results_ = results
         return self
 
-    def _by_search(self, data: Any, alphas: Floats, splits: Any) -> tuple[float, float]:
-        if self.alpha_per_target:
+    def get_metadata_routing(self) -> Any:
+        scorer = check_scoring(self, "r2" if self.scoring is None else self.scoring)
+        if self.scoring is None and is_routing():
+            scorer.set_score_request(sample_weight=True)
+        return router_for(self, scorer)
+
+    def _weight_scale(self, weight: float, rows: int) -> float:
+        return weight
+
+    def _tuned(self, data: Data, alphas: Floats, **options: Any) -> gd.RidgeChoice:
+        options |= self._options(data)
+        return gd.tune_ridge(data.X, data.y, alphas, per_target=self.alpha_per_target, **options)
+
+    def _by_leaving_one_out(
+        self, data: Data, alphas: Floats, metadata: Metadata, _: Any
+    ) -> tuple[gd.RidgeChoice, Any]:
+        if self.scoring in (None, _SQUARED_ERROR) and not self.store_cv_results:
+            return self._tuned(data, alphas, scoring=self.scoring or "auto"), None
+        scorer = check_scoring(self, self.scoring)
+        choice, y = self._tuned(data, alphas, keep_residuals=True), host_array(data.y, "y")
+        results = np.moveaxis(choice.residuals, 1, -1)
+        if self.scoring is None:
+            weights = 1 if data.weights is None else host_array(data.weights, "sample_weight")
+            return choice, (results.T**2 * weights).T
+        np.subtract(y[..., None], results, out=results)
+        params = {name: on_host(value, name) for name, value in metadata.score.items()}
+
+        def scores(predictions: Floats, y: Floats) -> list[float]:
+            return [scorer(_Echo(), predictions[..., i], y, **params) for i in range(len(alphas))]
+
+        if self.alpha_per_target and data.targets > 1:
+            table = np.transpose([scores(results[:, j], y[:, j]) for j in range(data.targets)])
+        else:
+            table = np.array(scores(results, y))
+        return self._chosen(data, alphas, table, choice), results
+
+    def _by_splits(
+        self, data: Data, alphas: Floats, metadata: Metadata, params: dict[str, Any]
+    ) -> tuple[gd.RidgeChoice, None]:
+        if self.store_cv_results:
+            raise ValueError("store_cv_results=True is for leave-one-out, so it needs cv=None")
+        splitting = splitting_of(self.cv, data, metadata)
+        is_large = is_sparse(data.X) and data.X.shape[1] > _MOST_SPARSE_FEATURES_FACTORED
+        if splitting.folds is not None and self.scoring in (None, "r2", _SQUARED_ERROR):
+            if self.alpha_per_target or not is_large:
+                return self._tuned(data, alphas, cv=splitting.folds, scoring=self.scoring or "auto"), None
+        elif self.alpha_per_target:
             raise ValueError(
-                "alpha_per_target=True needs folds that divide the rows, "
+                "alpha_per_target=True needs leave-one-out, or else folds that divide the rows "
                 f"and scoring by 'r2' or {_SQUARED_ERROR!r}"
             )
-        X, y, weights = data
         model = Ridge(fit_intercept=self.fit_intercept, backend=self.backend)
-        options = {"cv": splits, "scoring": self.scoring, "refit": False, "error_score": "raise"}
+        if is_routing():
+            model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        options = {"cv": splitting.splitter, "scoring": self.scoring, "refit": False, "error_score": "raise"}
         search = GridSearchCV(model, {"alpha": alphas}, **options)
-        search.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-        scores = search.cv_results_["mean_test_score"]
-        if np.isnan(scores).all():
+        search.fit(
+            data.X, data.y, **params, **({} if data.weights is None else {"sample_weight": data.weights})
+        )
+        return self._chosen(data, alphas, search.cv_results_["mean_test_score"]), None
+
+    def _chosen(
+        self, data: Data, alphas: Floats, scores: Floats, known: gd.RidgeChoice | None = None
+    ) -> gd.RidgeChoice:
+        if np.isnan(scores).all(axis=0).any():
             raise ValueError(f"no alpha has a score under these splits; try scoring={_SQUARED_ERROR!r}")
-        return alphas[np.nanargmax(scores)], np.nanmax(scores)
+        alpha = alphas[np.nanargmax(scores, axis=0)]
+        is_known = known is not None and np.array_equal(alpha, known.best_alpha)
+        best = known.best if known and is_known else self._optimum(data, {"l2": alpha})
+        return gd.RidgeChoice(
+            scores=scores, best_alpha=alpha, best_score=np.nanmax(scores, axis=0), best=best
+        )
 
 
-def _as_folds(splits: list[tuple[Integers, Integers]], rows: int) -> Integers | None:
-    """Each row's fold, if every row is tested once, by a fit to all the rows outside its fold."""
-    folds = np.full(rows, -1)
-    for number, (train, test) in enumerate(splits):
-        uses = np.zeros(rows, dtype=bool)
-        uses[train] = uses[test] = True
-        if len(train) + len(test) != rows or not uses.all() or (folds[test] >= 0).any():
-            return None
-        folds[test] = number
-    return folds if folds.min() >= 0 else None
+class _Echo(RegressorMixin, BaseEstimator):
+    """Hands a scorer the predictions that it was given as X."""
+
+    def predict(self, X: Any) -> Any:
+        return X

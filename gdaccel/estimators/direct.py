@@ -1,23 +1,34 @@
-"""The estimators that solve the normal equation."""
+"""Ordinary least squares and ridge regression."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import numpy as np
 from sklearn.base import MultiOutputMixin
 
 import gdaccel as gd
-from gdaccel.api.arguments import host_floats
+from gdaccel.api.arguments import host_floats, is_sparse
 from gdaccel.core.rows import Floats
-from gdaccel.core.settings import require_flag
-from gdaccel.estimators.base import LinearModel
+from gdaccel.estimators.base import LinearModel, Penalty, Regressor, bounds_for
+from gdaccel.estimators.inputs import Data
 
 
-class _Direct(MultiOutputMixin, LinearModel):
+class _SumOfSquares(LinearModel):
+    """Its objective is a sum over the rows, not a mean."""
+
+    positive: bool
+
+    def _penalty(self, data: Data) -> Penalty:
+        return {"bounds": bounds_for(self.positive)}
+
+    def _weight_scale(self, weight: float, rows: int) -> float:
+        return weight
+
+
+class _Direct(MultiOutputMixin, Regressor, _SumOfSquares):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        data, rows = self._read(X, y, sample_weight), gd.Accumulator(self.backend)
-        self._adopt(
-            X, data, self._solve(data, "normal", l2=self._alpha(data[1]) / self._scale_of(data), into=rows)
-        )
+        data = self._read(X, y, sample_weight)
+        is_factored = not (self.positive or is_sparse(data.X)) and self._keeps_factor(data)
+        rows = gd.Accumulator(self.backend) if is_factored or data.has_cheap_summary else None
+        self._adopt(X, data, self._optimum(data, self._penalty(data), rows))
         self._rows = rows
         return self
 
@@ -25,15 +36,12 @@ class _Direct(MultiOutputMixin, LinearModel):
         """The exact fit to these rows and those of earlier calls to `fit` and `partial_fit`."""
         continuing = hasattr(self, "_rows")
         data = self._read_more(X, y, sample_weight, continuing)
-        self._accumulate(X, data, self._alpha(data[1]), continuing)
+        self._accumulate(X, data, self._penalty(data), continuing)
         return self
 
-    def _weight_scale(self, weight: float, rows: int) -> float:
-        return weight
-
-    def _alpha(self, y: Any) -> Floats:
-        require_flag("fit_intercept", self.fit_intercept)
-        return np.zeros(())
+    def _keeps_factor(self, data: Data) -> bool:
+        """That of wide data is as large as X."""
+        return bool(data.rows > data.X.shape[1])
 
 
 class LinearRegression(_Direct):
@@ -43,8 +51,8 @@ class LinearRegression(_Direct):
     ----------
     backend
         As for `gdaccel.solve`.
-    copy_X, n_jobs
-        Any value is accepted: X is never changed, and scikit-learn's dense fit does not use `n_jobs`.
+    copy_X, tol, n_jobs
+        These change nothing: X is never written to, and gdaccel has its own rule for the rank.
 
     Attributes
     ----------
@@ -52,7 +60,7 @@ class LinearRegression(_Direct):
     solution_ : the `gdaccel.Solution`, for its `summary`
     """
 
-    _supported: ClassVar = {"positive": (False,), "tol": (1e-6,)}
+    _drops_lone_target = False
 
     def __init__(
         self,
@@ -74,45 +82,56 @@ class LinearRegression(_Direct):
     @property
     def singular_(self) -> Floats:
         """Of the centred, weighted X, with zeros beyond its rank. Computed when asked for."""
-        rank, rows = self.rank_, self._rows
-        assert rows is not None
-        values = rows.singular_values(self.solution_.fit_intercept)
+        if (rank := self.rank_) is None or self._rows is None:
+            raise AttributeError("singular_ is not measured with positive=True, or for wide sparse data")
+        values = self._rows.singular_values(self.solution_.fit_intercept)
         values[rank:] = 0
         return values
 
-
-class RidgeShapes(LinearModel):
-    def _attributes(self, theta: Floats, *, flat: bool) -> tuple[Floats, Any]:
-        """scikit-learn's ridge models drop the axis of a lone target from `coef_`."""
-        coef, intercept = super()._attributes(theta, flat=flat)
-        return coef.ravel() if theta.shape[1] == 1 else coef, intercept
+    def _keeps_factor(self, data: Data) -> bool:
+        return True  # for `singular_`
 
 
-class Ridge(_Direct, RidgeShapes):
+class RidgeModel(_SumOfSquares):
+    """What `Ridge` and `RidgeClassifier` share."""
+
+    alpha: Any
+
+    @property
+    def solver_(self) -> str:
+        return "sparse_cg" if self.solution_.epochs else "cholesky"
+
+    @property
+    def n_iter_(self) -> int:
+        return max(self.solution_.epochs, 1)
+
+    def _penalty(self, data: Data) -> Penalty:
+        alpha, k = host_floats(self.alpha, "alpha"), data.targets
+        if alpha.shape not in ((), (1,), (k,)) or alpha.min() < 0:
+            raise ValueError(
+                f"alpha must be a number ≥ 0, or one for each of the {k} targets, not {self.alpha!r}"
+            )
+        return super()._penalty(data) | {"l2": alpha.item() if alpha.size == 1 else alpha}
+
+
+class Ridge(_Direct, RidgeModel):
     """Minimises Σ w (x·β + b − y)² + alpha ‖β‖², so `alpha` is Σ w times gdaccel's `l2`.
 
     Parameters
     ----------
     alpha
         A number ≥ 0, or one for each target.
-    solver
-        "auto", "cholesky" and "svd" all give the exact solution.
+    solver, tol, max_iter, random_state
+        These change nothing: the result is the optimum.
     backend
         As for `gdaccel.solve`.
 
     Attributes
     ----------
     coef_, intercept_, n_features_in_, feature_names_in_ : as in scikit-learn
-    n_iter_, solver_ : 1 and "cholesky"
+    solver_, n_iter_ : "cholesky" and 1; or "sparse_cg" and its steps, where conjugate gradients ran
     solution_ : the `gdaccel.Solution`
     """
-
-    _supported: ClassVar = {
-        "positive": (False,),
-        "solver": ("auto", "cholesky", "svd"),
-        "max_iter": (None,),
-        "tol": (1e-4,),
-    }
 
     def __init__(
         self,
@@ -130,15 +149,3 @@ class Ridge(_Direct, RidgeShapes):
         self.alpha, self.fit_intercept, self.copy_X, self.max_iter = alpha, fit_intercept, copy_X, max_iter
         self.tol, self.solver, self.positive = tol, solver, positive
         self.random_state, self.backend = random_state, backend
-
-    def _alpha(self, y: Any) -> Floats:
-        alpha, k = super()._alpha(y) + host_floats(self.alpha, "alpha"), 1 if y.ndim == 1 else y.shape[1]
-        if alpha.shape not in ((), (1,), (k,)) or alpha.min() < 0:
-            raise ValueError(
-                f"alpha must be a number ≥ 0, or one for each of the {k} targets, not {self.alpha!r}"
-            )
-        return np.full(k, alpha)
-
-    def _start_afresh(self, X: Any, data: tuple[Any, Any, Any]) -> None:
-        super()._start_afresh(X, data)
-        self.n_iter_, self.solver_ = 1, "cholesky"

@@ -1,25 +1,27 @@
 """The estimators that descend."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import MultiOutputMixin
-from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
-from sklearn.exceptions import DataConversionWarning
+from sklearn.model_selection import ShuffleSplit
+from sklearn.utils.validation import check_is_fitted
 
 import gdaccel as gd
 from gdaccel.core.rows import Floats
-from gdaccel.core.settings import require_count, require_number
-from gdaccel.estimators.descending import Descending
+from gdaccel.core.settings import require_count
+from gdaccel.estimators import inputs
+from gdaccel.estimators.base import Penalty, elastic_net, full_theta, model_with
+from gdaccel.estimators.descending import Descending, Outcome, Start
+from gdaccel.estimators.inputs import Data
+from gdaccel.estimators.options import require_share
+from gdaccel.estimators.stalling import StallRule
 
 # scikit-learn's defaults, for its stopping rule.
 _TOL, _PATIENCE = 1e-3, 5
-
-
-class StillImprovingWarning(gd.ConvergenceWarning, SklearnConvergenceWarning):
-    """scikit-learn's stopping rule was not met. A filter for either library's warning catches this."""
+# Its adaptive rate is divided by this at each stall, until it is no more than the least.
+_ADAPTIVE_DIVISOR, _LEAST_ADAPTIVE_RATE = 5, 1e-6
 
 
 class SGDRegressor(Descending):
@@ -28,11 +30,13 @@ class SGDRegressor(Descending):
     Parameters
     ----------
     learning_rate, eta0, power_t
-        "auto" needs no scaled features. "constant", "invscaling" and "optimal" are scikit-learn's, and
-        giving `eta0` or `power_t` alone means "invscaling", as it does there.
+        "auto" needs no scaled features. "constant", "invscaling", "optimal" and "adaptive" are
+        scikit-learn's, and giving `eta0` or `power_t` alone means "invscaling", as it does there.
     tol, n_iter_no_change
         "auto" stops within 5e-4 of the optimal objective, relatively. Giving either as a number means
-        scikit-learn's rule, on the objective at each epoch's end.
+        scikit-learn's rule, on the objective at each epoch's end; so do `early_stopping` and "adaptive".
+    penalty, average
+        With an L1 penalty or averaging, the result is the exact optimum, found without SGD.
     random_state
         None is the seed 0.
     backend
@@ -44,15 +48,7 @@ class SGDRegressor(Descending):
     solution_ : the last call's `gdaccel.Solution`, with its history
     """
 
-    _supported: ClassVar = {
-        "loss": ("squared_error",),
-        "penalty": ("l2", None),
-        "l1_ratio": (0.15, None),
-        "epsilon": (0.1,),
-        "early_stopping": (False,),
-        "validation_fraction": (0.1,),
-        "average": (False,),
-    }
+    _schedules = (*Descending._schedules, "adaptive")
 
     def __init__(
         self,
@@ -75,7 +71,7 @@ class SGDRegressor(Descending):
         validation_fraction: float = 0.1,
         n_iter_no_change: int | None = None,
         warm_start: bool = False,
-        average: bool = False,
+        average: bool | int = False,
         backend: Any = "auto",
     ) -> None:
         self.loss, self.penalty, self.alpha, self.l1_ratio = loss, penalty, alpha, l1_ratio
@@ -91,17 +87,22 @@ class SGDRegressor(Descending):
     ) -> Self:
         return self._fit(X, y, sample_weight, coef_init, intercept_init)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, *, continuing: bool = False) -> tuple[Any, Any, Any]:
-        X, y, sample_weight = super()._read(X, y, sample_weight, continuing=continuing)
-        if tuple(y.shape[1:]) == (1,):
-            message = "A column-vector y was passed when a 1d array was expected; use y.ravel()"
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
-            y = y[:, 0]
-        if y.ndim != 1:
-            raise ValueError(
-                f"y should be a 1d array, not of shape {tuple(y.shape)}; GDRegressor takes several"
-            )
-        return X, y, sample_weight
+    def sparsify(self) -> Self:
+        """Stores `coef_` as a sparse row."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)  # type: ignore[assignment]
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = self._theta[1:, 0]
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, *, continuing: bool = False) -> Data:
+        data = super()._read(X, y, sample_weight, continuing=continuing)
+        if not isinstance(self.average, bool | np.bool_):
+            require_count("average", self.average, 0)
+        return data._replace(y=inputs.single_target(data.y, "GDRegressor takes several"))
 
     def _attributes(self, theta: Floats, *, flat: bool) -> tuple[Floats, Any]:
         return theta[1:, 0].copy(), theta[0].copy()
@@ -109,30 +110,88 @@ class SGDRegressor(Descending):
     def _solver(self, **settings: Any) -> gd.SGD:
         return gd.SGD(sampling="shuffle" if self.shuffle else "cyclic", **settings)
 
-    def _l2(self) -> float:
-        return super()._l2() * (self.penalty is not None)
+    def _penalty(self) -> Penalty:
+        alpha = super()._penalty()["l2"]
+        if self.penalty in (None, "l2"):
+            return {"l2": alpha * (self.penalty is not None)}
+        ratio: Any = 1.0 if self.penalty == "l1" else self.l1_ratio
+        if ratio is None:
+            raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1, not None")
+        require_share("l1_ratio", ratio)
+        return elastic_net(alpha, ratio)
 
     def _weight_scale(self, weight: float, rows: int) -> float:
         return weight / rows
 
-    def _stopping(self, scale: float) -> tuple[Any, Callable[[int, Floats, Any], bool] | None]:
-        if self.tol is None or (self.tol == "auto" and self.n_iter_no_change is None):
-            return self.tol, None
-        tol = _TOL if self.tol == "auto" else self.tol
-        patience = _PATIENCE if self.n_iter_no_change is None else self.n_iter_no_change
-        require_number("tol", tol, allow_zero=True, alternatives=', "auto" or None')
-        require_count("n_iter_no_change", patience, 1)
-        best, stalls = np.inf, 0
+    def _lacks_iterates(self, wanted_by: str | None) -> bool:
+        """gd.SGD has no averaging or L1 penalty. The optimum stands in, unless an option needs iterates."""
+        if not (self.average or self._penalty().get("l1")):
+            return False
+        if wanted_by is not None:
+            option = f"average={self.average!r}" if self.average else f"penalty={self.penalty!r}"
+            raise ValueError(
+                f"with {option}, gdaccel's SGDRegressor gives only the optimum, "
+                f"so it does not support {wanted_by}"
+            )
+        return True
 
-        def has_stalled(epoch: int, theta: Floats, loss: float) -> bool:
-            nonlocal best, stalls
-            best, stalls = min(best, loss), stalls + 1 if scale * (best - loss) < tol else 0
-            if epoch == self.max_iter and stalls < patience:
-                message = f"the objective was still falling after max_iter={epoch} epochs; raise max_iter"
-                warnings.warn(message, StillImprovingWarning, stacklevel=1)
-            return stalls >= patience
+    def _chunk_rate(self, data: Data, *, has_summary: bool) -> Any:
+        if self.early_stopping:
+            raise ValueError("early_stopping=True is for fit; partial_fit holds no rows out")
+        rate = self._rate(scale := self._scale_of(data))
+        if rate != "auto":
+            self._lacks_iterates("partial_fit at a stated learning_rate")
+        elif not (has_summary or data.is_narrow):
+            # Hashed features, say, have no summary that fits in memory.
+            self._lacks_iterates("partial_fit on this many features")
+            return self._rate(scale, "invscaling")
+        return rate
 
-        return None, has_stalled
+    def _descend(self, data: Data, start: Start) -> Outcome:
+        is_counted = self.tol is None and self._rate(1.0) != "auto"
+        counted = "tol=None at a stated learning_rate" if is_counted else None
+        if self._lacks_iterates("early_stopping" if self.early_stopping else counted):
+            summary = self._new_summary(data) if self._rate(1.0) == "auto" else None
+            return Outcome(self._optimum(data, self._penalty(), summary), 1, data.rows, summary)
+        held_out = None
+        if self.early_stopping:
+            splitter = ShuffleSplit(1, test_size=self.validation_fraction, random_state=start.seed)
+            data, held_out = (data.take(np.sort(rows)) for rows in next(splitter.split(range(data.rows))))
+        stalls = self.n_iter_no_change is not None or self.early_stopping or self.learning_rate == "adaptive"
+        if self.tol is None or (self.tol == "auto" and not stalls):
+            outcome = super()._descend(data, start)
+        else:
+            outcome = self._until_stalled(data, start, held_out)
+        return outcome if held_out is None else outcome._replace(summary=None)
+
+    def _until_stalled(self, data: Data, start: Start, held_out: Data | None) -> Outcome:
+        scale = self._scale_of(data)
+
+        def error_of(theta: Floats, loss: float) -> float:
+            if held_out is None:
+                return scale * loss
+            return -model_with(theta, fit_intercept=self.fit_intercept).score(*held_out)
+
+        rule = StallRule(
+            error_of, _TOL if self.tol == "auto" else self.tol, self.n_iter_no_change or _PATIENCE
+        )
+        rate = self._rate(scale)
+        summary = self._new_summary(data) if rate == "auto" else None
+        while True:
+            solution = self._run(data, start, rate, self.max_iter - start.epochs, callback=rule, into=summary)
+            epochs = start.epochs + solution.epochs
+            slows = self.learning_rate == "adaptive" and rate > scale * _LEAST_ADAPTIVE_RATE
+            if not slows or epochs == self.max_iter:
+                break
+            start, rate, rule.stalls = (
+                Start(full_theta(solution), start.seed, epochs),
+                rate / _ADAPTIVE_DIVISOR,
+                0,
+            )
+        if rate != "auto" and rule.is_met and solution.loss > solution.history.loss[0]:
+            # A diverging run stalls too. With no callback to stop it, `solve` judges how it ends.
+            self._run(data, start, rate, solution.epochs)
+        return Outcome(solution, epochs, data.rows, summary, slows or not rule.is_met)
 
 
 class GDRegressor(MultiOutputMixin, Descending):

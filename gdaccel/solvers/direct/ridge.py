@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdaccel.core.rows import Floats, spans
+from gdaccel.backends.integers import on_host, shifted_values
+from gdaccel.backends.portable import held_out_residuals
+from gdaccel.core.protocols import Backend
+from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.solvers.direct.cross_validation import Slopes
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, accuracy_goal
@@ -15,6 +18,7 @@ from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem, moved
+from gdaccel.sources.folds import count_rows
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -45,6 +49,28 @@ def leave_one_out(problem: Problem, l2s: Floats) -> Floats:
 
     Those fits keep the whole fit's total penalty, l2 · Σ w.
     """
+    arguments = _leave_one_out_arguments(problem, l2s)
+    return problem.source.sum(lambda backend, rows: backend.leave_one_out(rows, *arguments)).squares
+
+
+def leave_one_out_residuals(problem: Problem, l2s: Floats) -> Floats:
+    """(m, len(l2s), k): each e of `leave_one_out`. One pass, on the host."""
+    n, (shift, basis, fitted, shrinkage) = problem.features, _leave_one_out_arguments(problem, l2s)
+    residuals = np.empty((count_rows(problem.source), len(l2s), problem.shape[1]))
+
+    def fill(backend: Backend, rows: Rows, done: int) -> int:
+        for block in rows.blocks(max(1, _VALUES_AT_ONCE // (n + residuals[0].size))):
+            values = shifted_values(block := on_host(backend, block), shift)
+            U, shifted = (values[:, :n] @ basis[1:] + basis[0]).T, Rows(values[:, :n], values[:, n:], block.w)
+            found = held_out_residuals(U, shifted, 0.0, fitted, shrinkage)
+            residuals[done : (done := done + block.size)] = found.transpose(2, 0, 1)
+        return done
+
+    problem.source.fold(fill, 0)
+    return residuals
+
+
+def _leave_one_out_arguments(problem: Problem, l2s: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     moments, (values, vectors) = problem.factorisation.moments, spectrum_of(problem.factorisation)
     n, roots = problem.features, np.sqrt(values)
     slopes = vectors / roots
@@ -52,9 +78,7 @@ def leave_one_out(problem: Problem, l2s: Floats) -> Floats:
     basis = np.concatenate([np.eye(n + 1, 1) * problem.fit_intercept, basis], axis=1) / moments.weight**0.5
     fitted = np.concatenate([[moments.mean_low[n:]], slopes.T @ moments.cross]) * moments.weight**0.5
     shrinkage = np.concatenate([[0 * l2s], l2s / (values[:, None] + l2s)])
-    return problem.source.sum(
-        lambda backend, rows: backend.leave_one_out(rows, moments.mean, basis, fitted, shrinkage)
-    ).squares
+    return moments.mean, basis, fitted, shrinkage
 
 
 def _slopes(moments: Moments, spectrum: Spectrum, l2s: Floats) -> Slopes:

@@ -1,0 +1,112 @@
+"""The lasso and the elastic net."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import UNUSED
+
+import gdaccel as gd
+from gdaccel.core.settings import require_number
+from gdaccel.estimators.base import Penalty, Regressor, bounds_for, elastic_net
+from gdaccel.estimators.inputs import Data
+from gdaccel.estimators.options import require_share
+
+
+class L1Model(Regressor):
+    """What the lasso and the elastic net share with their cross-validated forms."""
+
+    positive: bool
+
+    def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
+        return elastic_net(alpha, l1_ratio) | {"bounds": bounds_for(self.positive)}
+
+    def _adopt(self, X: Any, data: Data, solution: gd.Solution, *, continuing: bool = False) -> None:
+        super()._adopt(X, data, solution, continuing=continuing)
+        # The optimality conditions are solved as equations, which leaves no duality gap to measure.
+        gap, steps, k = 0.0 if solution.converged else np.nan, max(solution.epochs, 1), data.targets
+        self.dual_gap_, self.n_iter_ = (gap, steps) if k == 1 else (np.full(k, gap), [steps] * k)
+
+
+class ElasticNet(MultiOutputMixin, L1Model):
+    """Minimises gdaccel's J with l1 = alpha · l1_ratio and l2 = alpha · (1 − l1_ratio).
+
+    Parameters
+    ----------
+    precompute, max_iter, copy_X, tol, warm_start, random_state, selection
+        These change nothing: the result is the optimum, with exact zeros.
+    backend
+        As for `gdaccel.solve`.
+
+    Attributes
+    ----------
+    coef_, sparse_coef_, intercept_, n_features_in_, feature_names_in_ : as in scikit-learn
+    n_iter_, dual_gap_ : 1 and 0, for each target
+    solution_ : the `gdaccel.Solution`
+    """
+
+    __metadata_request__fit = {"check_input": UNUSED}  # noqa: RUF012
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int | None = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        backend: Any = "auto",
+    ) -> None:
+        self.alpha, self.l1_ratio, self.fit_intercept, self.positive = (
+            alpha,
+            l1_ratio,
+            fit_intercept,
+            positive,
+        )
+        self.precompute, self.max_iter, self.copy_X, self.tol = precompute, max_iter, copy_X, tol
+        self.warm_start, self.random_state, self.selection = warm_start, random_state, selection
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """The input is checked whatever `check_input` is, since that takes no extra pass."""
+        require_number("alpha", self.alpha, allow_zero=True)
+        require_share("l1_ratio", self.l1_ratio)
+        data = self._read(X, y, sample_weight)
+        self._adopt(X, data, self._optimum(data, self._penalty(self.alpha, self.l1_ratio)))
+        return self
+
+    @property
+    def sparse_coef_(self) -> sparse.csr_matrix:
+        return sparse.csr_matrix(self.coef_)
+
+
+class Lasso(ElasticNet):
+    """`ElasticNet` with l1_ratio=1, so `alpha` is gdaccel's `l1`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        backend: Any = "auto",
+    ) -> None:
+        super().__init__(
+            alpha, l1_ratio=1.0, fit_intercept=fit_intercept, precompute=precompute, copy_X=copy_X,
+            max_iter=max_iter, tol=tol, warm_start=warm_start, positive=positive, random_state=random_state,
+            selection=selection, backend=backend,
+        )  # fmt: skip
