@@ -90,7 +90,7 @@ class SGDRegressor(Descending):
     def sparsify(self) -> Self:
         """Stores `coef_` as a sparse row."""
         check_is_fitted(self)
-        self.coef_ = sparse.csr_matrix(self.coef_)  # type: ignore[assignment]
+        self.coef_ = sparse.csr_matrix(self.coef_)
         return self
 
     def densify(self) -> Self:

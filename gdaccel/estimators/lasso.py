@@ -18,6 +18,8 @@ class L1Model(Regressor):
     """What the lasso and the elastic net share with their cross-validated forms."""
 
     positive: bool
+    dual_gap_: Any
+    n_iter_: Any
 
     def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
         return elastic_net(alpha, l1_ratio) | {"bounds": bounds_for(self.positive)}

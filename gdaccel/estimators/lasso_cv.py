@@ -50,7 +50,7 @@ class _L1ModelCV(L1Model):
         # Every split counts alike, whatever its size.
         which, index = np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2])
         alpha, ratio, solution = paths[which].alphas[index], ratios[which], paths[which].fitted
-        penalty = self._penalty(alpha, ratio)
+        penalty = self._penalty(float(alpha), float(ratio))
         if solution is None or not abs(solution.l1 - penalty["l1"]) <= 1e-15 * solution.l1:
             solution = self._optimum(data, penalty)
         self._adopt(X, data, solution)
