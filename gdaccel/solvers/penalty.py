@@ -63,10 +63,16 @@ class Penalty:
         """The nearest point within the bounds."""
         return np.minimum(np.maximum(beta, self.lower), self.upper)
 
-    def proximal(self, beta: Floats, rate: float) -> Floats:
+    def proximal(self, beta: Floats, rate: Floats | float) -> Floats:
         """The soft threshold, then the projection."""
         threshold = rate * self.l1
         return self.projected(beta - np.minimum(np.maximum(beta, -threshold), threshold))
+
+    def interval(self, is_positive: Any) -> tuple[Floats, Floats]:
+        """The limits within which the penalty is smooth, on one side of zero."""
+        has_kink = self.l1 > 0
+        low = np.where(has_kink & is_positive, np.maximum(self.lower, 0), self.lower)
+        return low, np.where(has_kink & ~is_positive, np.minimum(self.upper, 0), self.upper)
 
     def gains(self, beta: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """How fast J falls as each coefficient rises, and as it falls; −inf where a bound forbids that.

@@ -128,7 +128,7 @@ class Moments:
     def through_the_mean(self, beta: Floats) -> Floats:
         """θ for these slopes, with the best intercept, taken at x = `mean`."""
         n = self.features
-        intercept = self.mean[n:] + (self.mean_low[n:] - self.mean_low[:n] @ beta)
+        intercept = self.mean[n:] + (self.mean_low[n:] - np.einsum("j,...jk->...k", self.mean_low[:n], beta))
         return np.concatenate([intercept[..., None, :], beta], axis=-2)
 
     def mean_above(self, other: "Moments") -> Floats:

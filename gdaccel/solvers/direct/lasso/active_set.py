@@ -17,7 +17,8 @@ from gdaccel.solvers.penalty import Penalty
 
 _FEWEST_FREED = 16
 # The largest error, as rounding × condition number, at which refinement on a Cholesky factor converges well.
-_ROUGH_ERROR = 0.05
+# Rough products are far better than their bound, and refinement gives up on them if they are not.
+_ROUGH_ERROR = 0.2
 _FLOAT64_ERROR = 1e-3
 # A gain within this share of the penalty's own slope is rounding, as is this share of the coefficients.
 _PENALTY_ROUNDING = 64 * EPS
@@ -87,9 +88,11 @@ class ActiveSet:
         self.anchor = Anchor(anchor.beta * scale, anchor.gradient / scale, anchor.variance, anchor.error)
         # Kept apart from x, since refinement's steps are smaller than x's rounding.
         self.moved = self.x - self.anchor.beta
-        limit = _ROUGH_ERROR if hessian.moments.is_rough else _FLOAT64_ERROR
         while True:
             is_doubtful, condition = self._run_rounds(), self.factor.condition()
+            limit = (
+                _ROUGH_ERROR * len(self.factor.columns) ** 0.5 if hessian.moments.is_rough else _FLOAT64_ERROR
+            )
             if self.factor.by_qr or condition * hessian.moments.rounding <= limit:
                 distance = float(np.linalg.norm(self.moved * hessian.deviation))
                 return Minimum(self._snapped() / scale, self._variance(), distance, condition, is_doubtful)
@@ -142,9 +145,7 @@ class ActiveSet:
         l1 = self.penalty.l1
         if not l1[0]:
             return _Face(gradient, self.lower, self.upper)
-        low = np.where(is_positive, np.maximum(self.lower, 0), self.lower)
-        high = np.where(is_positive, self.upper, np.minimum(self.upper, 0))
-        return _Face(gradient + np.where(is_positive, l1, -l1), low, high)
+        return _Face(gradient + np.where(is_positive, l1, -l1), *self.penalty.interval(is_positive))
 
     def _solve_free(self, factor: Factor, face: _Face) -> None:
         """Holding every stray at once is usually much quicker, but only one at a time is sure to lower J."""

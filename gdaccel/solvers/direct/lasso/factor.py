@@ -16,7 +16,7 @@ from gdaccel.solvers.moments.moments import EPS, Moments, matrices_bytes
 from gdaccel.solvers.penalty import Penalty
 
 # A Cholesky pivot is trusted once it is this many times the covariances' rounding.
-_PIVOT_MARGIN = 100.0
+_PIVOT_MARGIN, _ROUGH_PIVOT_MARGIN = 100.0, 4.0
 # A pivot this far above every column's rounding needs no closer look.
 _CLEAR_PIVOT = 1e3
 _PANEL_COLUMNS = 16
@@ -31,7 +31,8 @@ class ScaledHessian:
         self.ridge = l2 / self.scale**2
         self.deviation, self.noise = moments.deviation[:n] / self.scale, moments.noise[:n] / self.scale
         # Below this, a Cholesky factor cannot tell a direction from an exact dependence.
-        self.resolution = np.hypot(self.noise, (_PIVOT_MARGIN * moments.rounding) ** 0.5)
+        margin = _ROUGH_PIVOT_MARGIN if moments.is_rough else _PIVOT_MARGIN
+        self.resolution = np.hypot(self.noise, (margin * moments.rounding) ** 0.5)
         self.has_root = moments.root is not None
         if self.has_root:
             self._columns = np.divide(moments.feature_root.T, self.scale[:, None], order="C")
@@ -86,7 +87,8 @@ class Factor(NamedTuple):
         return blas.dtrsv(self.triangle, blas.dtrsv(self.triangle, vector, trans=1), overwrite_x=True)
 
     def times(self, vector: Floats) -> Floats:
-        return blas.dtrmv(self.triangle, blas.dtrmv(self.triangle, vector), trans=1, overwrite_x=True)
+        # dtrmv would wake BLAS's threads at any size.
+        return blas.dgemv(1.0, self.triangle, blas.dgemv(1.0, self.triangle, vector), trans=1)
 
     def condition(self) -> float:
         """How much the solution magnifies the covariances' rounding."""

@@ -18,6 +18,7 @@ from gdaccel.sources.memory import MemorySource
 _SMALL_VALUES = 2048
 # Up to here the Gram matrix takes less time than a working set's passes, where the lasso keeps few columns.
 _MOST_GRAM_FEATURES = 400
+_MOST_SPARSE_GRAM_FEATURES = 1024
 # Otherwise, or where each read is slow, it is worth making while its own algebra is quick.
 _MOST_FACTORED_FEATURES = 4096
 
@@ -46,6 +47,7 @@ def needs_working_set(source: Source, *, expects_few: bool) -> bool:
     n = source.schema.features
     if isinstance(source, SummarisedSource) or n <= _MOST_GRAM_FEATURES:
         return False
-    return (
-        is_wide(source) or n > _MOST_FACTORED_FEATURES or (expects_few and isinstance(source, MemorySource))
-    )
+    if is_wide(source) or n > _MOST_FACTORED_FEATURES:
+        return True
+    is_quicker = expects_few or (source.schema.sparse and n > _MOST_SPARSE_GRAM_FEATURES)
+    return is_quicker and isinstance(source, MemorySource)

@@ -15,7 +15,10 @@ from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 
 _LOSS_GOAL = 1e-7
-_MOST_REFINEMENTS = 12
+_MOST_REFINEMENTS = 16
+# A step is expected to shrink the error by this many times as little as the last did.
+_CONTRACTION_MARGIN = 30.0
+_SLOW_CONTRACTION = _CONTRACTION_MARGIN / 3
 
 
 class Optimiser:
@@ -45,17 +48,22 @@ class Optimiser:
             allowed, loss = goal * size + EPS**2 * spread, found.variance / 2 + penalty.value(found.beta)
             # Rounding a residual acts through κ; rounding the sum of its products, through κ².
             own = 8 * EPS * (found.condition**0.5 * size + found.condition * found.variance**0.5)
-            needs_doubled = goal <= EPS or bool(((own > allowed) | found.is_doubtful).any())
+            is_doubtful = found.is_doubtful & (count > 0 or not self.moments.is_rough)
+            needs_doubled = goal <= EPS or bool(((own > allowed) | is_doubtful).any())
             error = np.minimum(rounding * found.condition, contraction) * terms
             is_accurate = (error <= allowed) & (rounding * terms**2 <= _LOSS_GOAL * loss) & ~found.is_doubtful
-            has_stalled = (terms <= allowed) | ((count > 3) & (contraction > 15))
+            is_slow = (count > 2) & (contraction > _SLOW_CONTRACTION) & (terms > allowed)
+            if self.moments.is_rough and (np.any(is_slow) or count == _MOST_REFINEMENTS - 4):
+                self._measure_more_accurately()
+                is_slow = False
+            has_stalled = ((count > 0) & (terms <= allowed)) | is_slow
             if (is_accurate | has_stalled).all() and (use_doubled or not needs_doubled):
                 break
             use_doubled, theta = use_doubled or needs_doubled, moments.through_the_mean(found.beta)
             anchor, miss = measure_anchor(self.source, moments, theta, use_doubled)
             found = self._minimise(penalty, anchor)
             correction = miss + moments.mean_low[:n] @ (found.beta - anchor.beta)
-            terms, contraction = found.distance, 30 * found.distance / (terms + 1e-300)
+            terms, contraction = found.distance, _CONTRACTION_MARGIN * found.distance / (terms + 1e-300)
         theta[1:] = found.beta
         high, low = doubled.dot(np, np.append(1.0, -centre)[:, None], theta)
         theta[0] = high + (low - correction)
