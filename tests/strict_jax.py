@@ -31,6 +31,7 @@ CALLS = {
     "folds": lambda X, y, Y, labels: gd.ridge_path(X, y, [0.1, 1], cv=labels).cv_loss,
     "groups": lambda X, y, Y, labels: gd.solve_groups(X, y, labels).predict(X, labels),
     "rolling": lambda X, y, *_: gd.solve_rolling(X, y, 20).theta,
+    "lasso": lambda X, y, Y, labels: gd.lasso_path(X, y, 3, cv=labels, bounds=(0, None)).coefs,
     "accumulator": lambda X, y, *_: gd.Accumulator().update(X, y).solve().theta,
     "estimator": lambda X, y, *_: RidgeCV().fit(X, y).coef_,
 }

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gdaccel.core.rows import Floats, Integers
 
@@ -67,6 +68,10 @@ class Penalty:
         """The soft threshold, then the projection."""
         threshold = rate * self.l1
         return self.projected(beta - np.minimum(np.maximum(beta, -threshold), threshold))
+
+    def is_free(self, beta: Floats) -> NDArray[np.bool_]:
+        """Which coefficients are at no bound, and at no zero that `l1` holds."""
+        return np.asarray(((beta != 0) | (self.l1 == 0)) & (beta > self.lower) & (beta < self.upper))
 
     def interval(self, is_positive: Any) -> tuple[Floats, Floats]:
         """The limits within which the penalty is smooth, on one side of zero."""

@@ -7,7 +7,6 @@ step is one pass over the rows, and memory is O(n).
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
@@ -75,14 +74,14 @@ class MatrixFree:
 
     def _improve(self, allowed: Floats) -> None:
         penalty, start, gradient = self.penalty, self.beta, self.gradient
-        was_free = self._is_free()
+        was_free = penalty.is_free(start)
 
         def proximal(share: Floats) -> Floats:
             rate = share * self.rate * self.inverse_diagonal
             return penalty.proximal(start - rate * gradient, rate)
 
         self.rate = np.minimum(1.5 * self.rate * self._search(proximal), 1.0)
-        start, is_free = self.beta, self._is_free()
+        start, is_free = self.beta, penalty.is_free(self.beta)
         low, high = penalty.interval(start > 0)
         slope = (self.gradient + penalty.l1 * np.sign(start)) * is_free
         share = np.where((is_free == was_free).all(axis=0), _SETTLED_SHARE, _CHANGING_SHARE)
@@ -133,10 +132,6 @@ class MatrixFree:
         self.passes += 1
         anchor = measure_anchor(self.source, self.moments, self.moments.through_the_mean(beta), False)[0]
         return anchor.gradient + self.penalty.gradient(beta), anchor.variance
-
-    def _is_free(self) -> NDArray[np.bool_]:
-        beta, penalty = self.beta, self.penalty
-        return np.asarray(((beta != 0) | (penalty.l1 == 0)) & (beta > penalty.lower) & (beta < penalty.upper))
 
     def _violation(self) -> Floats:
         violation = np.maximum(self.penalty.violation(self.beta, self.gradient), 0)

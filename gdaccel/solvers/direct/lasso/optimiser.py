@@ -1,6 +1,7 @@
 """The optimum over all of a source's columns: from their moments, then refined against the rows."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gdaccel.core import doubled
 from gdaccel.core.protocols import Source
@@ -15,10 +16,10 @@ from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 
 _LOSS_GOAL = 1e-7
-_MOST_REFINEMENTS = 16
-# A step is expected to shrink the error by this many times as little as the last did.
-_CONTRACTION_MARGIN = 30.0
-_SLOW_CONTRACTION = _CONTRACTION_MARGIN / 3
+_MOST_REFINEMENTS, _MOST_ROUGH_REFINEMENTS = 40, 10
+# Each step shrinks the error by about the ratio of the last two, within this margin.
+_RATIO_MARGIN = 30.0
+_SLOW_RATIO = 0.3
 
 
 class Optimiser:
@@ -40,34 +41,47 @@ class Optimiser:
     def refine(self, penalty: Penalty, found: Minimum, goal: float) -> tuple[Floats, Floats]:
         """`fit`, from an estimate. Each step minimises the model about a gradient of the rows."""
         moments, n = self.moments, self.moments.features
-        centre, spread = moments.mean[:n], moments.deviation[n:]
-        theta, correction = moments.through_the_mean(found.beta), 0 * spread
-        terms, contraction, use_doubled = np.maximum(found.distance, spread), np.inf, False
+        # The intercept at the mean is theta[0] − excess.
+        theta, excess = moments.through_the_mean(found.beta), np.zeros(len(penalty.l2))
+        terms = np.maximum(found.distance, moments.deviation[n:])
+        ratio, is_doubled = np.full(len(terms), np.nan), False
         for count in range(_MOST_REFINEMENTS):
-            size, rounding = standardised_size(moments, found.beta), self.moments.rounding
-            allowed, loss = goal * size + EPS**2 * spread, found.variance / 2 + penalty.value(found.beta)
-            # Rounding a residual acts through κ; rounding the sum of its products, through κ².
-            own = 8 * EPS * (found.condition**0.5 * size + found.condition * found.variance**0.5)
-            is_doubtful = found.is_doubtful & (count > 0 or not self.moments.is_rough)
-            needs_doubled = goal <= EPS or bool(((own > allowed) | is_doubtful).any())
-            error = np.minimum(rounding * found.condition, contraction) * terms
-            is_accurate = (error <= allowed) & (rounding * terms**2 <= _LOSS_GOAL * loss) & ~found.is_doubtful
-            is_slow = (count > 2) & (contraction > _SLOW_CONTRACTION) & (terms > allowed)
-            if self.moments.is_rough and (np.any(is_slow) or count == _MOST_REFINEMENTS - 4):
+            is_done, needs_doubled = self._judge(penalty, found, goal, terms, ratio, is_refined=count > 0)
+            is_slow = (ratio > _SLOW_RATIO) & (count > 2) & ~is_done
+            if self.moments.is_rough and (is_slow.any() or count == _MOST_ROUGH_REFINEMENTS):
                 self._measure_more_accurately()
-                is_slow = False
-            has_stalled = ((count > 0) & (terms <= allowed)) | is_slow
-            if (is_accurate | has_stalled).all() and (use_doubled or not needs_doubled):
+            elif (is_done | is_slow).all() and (is_doubled or not needs_doubled):
                 break
-            use_doubled, theta = use_doubled or needs_doubled, moments.through_the_mean(found.beta)
-            anchor, miss = measure_anchor(self.source, moments, theta, use_doubled)
+            theta[0], theta[1:], is_doubled = theta[0] - excess, found.beta, is_doubled or needs_doubled
+            if moments is not self.moments:
+                moments, theta = self.moments, self.moments.through_the_mean(found.beta)
+            anchor, miss = measure_anchor(self.source, moments, theta, is_doubled)
             found = self._minimise(penalty, anchor)
-            correction = miss + moments.mean_low[:n] @ (found.beta - anchor.beta)
-            terms, contraction = found.distance, _CONTRACTION_MARGIN * found.distance / (terms + 1e-300)
+            excess = miss + moments.mean_low[:n] @ (found.beta - anchor.beta)
+            # Two steps' ratio shows how fast they converge only if the same coefficients are free.
+            is_same = (penalty.is_free(found.beta) == penalty.is_free(anchor.beta)).all(axis=0)
+            is_same &= (np.sign(found.beta) == np.sign(anchor.beta)).all(axis=0) | (penalty.l1 == 0)
+            terms, ratio = found.distance, np.where(is_same, found.distance / terms, np.nan)
         theta[1:] = found.beta
-        high, low = doubled.dot(np, np.append(1.0, -centre)[:, None], theta)
-        theta[0] = high + (low - correction)
+        high, low = doubled.dot(np, np.append(1.0, -moments.mean[:n])[:, None], theta)
+        theta[0] = high + (low - excess)
         return theta, found.variance / 2 + penalty.value(found.beta)
+
+    def _judge(
+        self, penalty: Penalty, found: Minimum, goal: float, terms: Floats, ratio: Floats, *, is_refined: bool
+    ) -> tuple[NDArray[np.bool_], bool]:
+        """Which targets meet the goal after a step of size `terms`; and whether gradients must be doubled."""
+        moments, size = self.moments, standardised_size(self.moments, found.beta)
+        allowed = goal * size + EPS**2 * moments.deviation[moments.features :]
+        error = np.fmin(moments.rounding * found.condition, _RATIO_MARGIN * ratio) * terms
+        loss = found.variance / 2 + penalty.value(found.beta)
+        is_done = (error <= allowed) & (moments.rounding * terms**2 <= _LOSS_GOAL * loss) & ~found.is_doubtful
+        # Rounding a residual acts through κ; rounding the sum of its products, through κ².
+        own = 8 * EPS * (found.condition**0.5 * size + found.condition * found.variance**0.5)
+        # What rough products leave in doubt, a float64 gradient usually settles.
+        is_doubtful = found.is_doubtful & (is_refined or not moments.is_rough)
+        needs_doubled = goal <= EPS or bool(((own > allowed) | is_doubtful).any())
+        return is_done | (is_refined & (terms <= allowed)), needs_doubled
 
     def _minimise(self, penalty: Penalty, anchor: Anchor) -> Minimum:
         l1, found = penalty.l1 + np.zeros(len(penalty.l2)), []

@@ -22,8 +22,9 @@ from gdaccel.solvers.solver import Fit
 from gdaccel.sources.columns import select_columns
 from gdaccel.sources.folds import Folds, JoinedPieces
 
-# Relative errors to allow in the fits to all the rows, and in those that are only scored.
-_PATH_GOAL = 1e-8
+# Refining a fit from the moments takes a read of the rows, so a path waits for an error bound this large.
+_PATH_GOAL = 1e-9
+# The relative error to allow in a fit that is only scored.
 _TRAINING_GOAL = 1e-6
 
 
@@ -86,7 +87,7 @@ class _ByWorkingSets:
         return np.array([squares for squares, _ in scores]), np.array([weight for _, weight in scores])
 
     def thetas(self, penalties: Penalties) -> Floats:
-        return _along(self.working, penalties, max(self.goal, _PATH_GOAL))
+        return _along(self.working, penalties, self.goal)
 
     def fit(self, penalty: Penalty, start: Floats) -> Fit:
         self.working.restart(start)
