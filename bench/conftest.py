@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
-    for name in ("numpy", "numba", "jax", "scikit-learn", "scikit-learn-intelex"):
+    for name in ("numpy", "numba", "jax", "scikit-learn", "scikit-learn-intelex", "celer", "skglm"):
         try:
             versions[name] = version(name)
         except PackageNotFoundError:
