@@ -17,7 +17,6 @@ from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.direct.lasso.path import Penalties
 from gdaccel.solvers.direct.lasso.selection import path_fitter
-from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.problem import Problem
 
 
@@ -90,7 +89,7 @@ def lasso_path(
     source = open_source(X, y, sample_weight, backend) if folds is None else folds.source
     problem = Problem(source, penalty_of(source.schema, l2, 0.0, bounds), bool(fit_intercept))
     with np.errstate(all="ignore"):
-        fitter = path_fitter(problem, None if cv is None else folds, accuracy_goal(source.schema))
+        fitter = path_fitter(problem, None if cv is None else folds)
         l1s = l1s * fitter.largest_l1() if is_count else l1s
         order = np.argsort(-l1s, kind="stable")
         penalties = Penalties(problem.penalty, l1s[order], float(l2) + float(l2_per_l1) * l1s[order])

@@ -7,7 +7,7 @@ import numpy as np
 from gdaccel.core.history import History
 from gdaccel.core.pickling import public
 from gdaccel.solvers.direct.lasso.fit import lasso_fit
-from gdaccel.solvers.direct.refinement import Refinement, accuracy_goal
+from gdaccel.solvers.direct.refinement import Refinement
 from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.inverse_hessian import InverseHessian, exact_inverse
 from gdaccel.solvers.problem import Problem
@@ -31,7 +31,7 @@ class NormalEquation(Solver):
 
 def _fit(problem: Problem) -> Fit:
     if not problem.penalty.is_smooth:
-        return lasso_fit(problem, accuracy_goal(problem.source.schema))
+        return lasso_fit(problem)
     return exact_fit(problem)
 
 

@@ -10,13 +10,13 @@ from gdaccel.core.protocols import Schema
 from gdaccel.core.rows import Floats
 from gdaccel.core.sums import FLOAT64_ROUNDING
 from gdaccel.solvers.moments.inverse_hessian import InverseHessian
-from gdaccel.solvers.moments.moments import EPS
+from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.problem import Point, Problem, moved
 
 # Relative errors to stay under: a tenth of what the docs promise.
 _FLOAT64_GOAL = 1e-11
 _FLOAT32_GOAL = 1e-7
-_LOSS_GOAL = 1e-7
+LOSS_GOAL = 1e-7
 # A bound takes every rounding at its worst, so it may use half of the promise.
 BOUND_SLACK = 5.0
 # Rounding is usually far under its bound. Up to this many goals for each target, float64 gradients
@@ -33,6 +33,10 @@ _EXTENDED_MARGIN = EPS / float(np.finfo(np.longdouble).eps) / 8
 
 def accuracy_goal(schema: Schema) -> float:
     return _FLOAT32_GOAL if schema.precision.min() > EPS else _FLOAT64_GOAL
+
+
+def is_small(moments: Moments) -> bool:
+    return moments.rows * (1 + len(moments.mean)) <= _SMALL_VALUES
 
 
 def slope_error(rounding: Any, condition: Any, size: Floats, target_scale: Floats) -> Floats:
@@ -55,7 +59,7 @@ class Refinement:
         n, moments = problem.features, inverse.moments
         self.centre, self.target_scale = moments.mean[:n], moments.deviation[n:]
         self.condition = inverse.condition
-        self.small = moments.rows * sum(problem.shape) <= _SMALL_VALUES
+        self.small = is_small(moments)
         self.goal = EPS if self.small else accuracy_goal(problem.source.schema)
 
     def run(self) -> tuple[Floats, Floats, bool]:
@@ -73,7 +77,7 @@ class Refinement:
             moments.rounding * size, slope_error(moments.rounding, self.condition, size, self.target_scale)
         )
         is_accurate = (bound <= BOUND_SLACK * self.goal * size) & (
-            moments.rounding * terms**2 <= _LOSS_GOAL * loss
+            moments.rounding * terms**2 <= LOSS_GOAL * loss
         )
         if is_accurate.all():
             return moved(theta, -self.centre), loss, True
@@ -98,7 +102,7 @@ class Refinement:
         cancelled = abs(theta[0]) + abs(centre) @ abs(theta[1:]) * (terms / (size + 1e-300))
         theta[0] -= centre @ theta[1:]
         loss = point.loss - (step * point.gradient).sum(axis=0) / 2
-        if not ((cancelled <= _EXTENDED_MARGIN * abs(theta[0])) & (loss > _LOSS_GOAL * terms**2)).all():
+        if not ((cancelled <= _EXTENDED_MARGIN * abs(theta[0])) & (loss > LOSS_GOAL * terms**2)).all():
             return None
         return theta.astype(np.float64), loss, True
 

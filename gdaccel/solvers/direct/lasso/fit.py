@@ -7,6 +7,7 @@ from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
 from gdaccel.solvers.direct.lasso.working_set import WorkingSet
+from gdaccel.solvers.direct.refinement import accuracy_goal, is_small
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.moments.summarised import SummarisedSource
@@ -14,8 +15,6 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
 from gdaccel.sources.memory import MemorySource
 
-# With this few values a doubled pass costs next to nothing, so every digit is refined.
-_SMALL_VALUES = 2048
 # Up to here the Gram matrix takes less time than a working set's passes, where the lasso keeps few columns.
 _MOST_GRAM_FEATURES = 400
 _MOST_SPARSE_GRAM_FEATURES = 1024
@@ -23,16 +22,16 @@ _MOST_SPARSE_GRAM_FEATURES = 1024
 _MOST_FACTORED_FEATURES = 4096
 
 
-def lasso_fit(problem: Problem, goal: float) -> Fit:
-    """The optimum of a problem with `l1` or bounds, to this relative error."""
-    source, penalty = problem.source, problem.penalty
+def lasso_fit(problem: Problem) -> Fit:
+    """The optimum of a problem with `l1` or bounds."""
+    source, penalty, goal = problem.source, problem.penalty, accuracy_goal(problem.source.schema)
     if needs_working_set(source, expects_few=bool(np.all(penalty.l1))):
         working = WorkingSet(source, problem.fit_intercept)
         moments, (theta, loss) = working.moments, working.fit(penalty, goal)
     else:
         moments = problem.rough_moments if isinstance(source, MemorySource) else problem.moments
-        optimiser, is_small = Optimiser(source, moments), moments.rows * sum(problem.shape) <= _SMALL_VALUES
-        theta, loss = optimiser.fit(penalty, EPS if is_small else goal)
+        optimiser = Optimiser(source, moments)
+        theta, loss = optimiser.fit(penalty, EPS if is_small(moments) else goal)
         moments = optimiser.moments
     return as_fit(theta, loss, moments)
 

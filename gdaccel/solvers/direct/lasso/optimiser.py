@@ -8,6 +8,7 @@ from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.lasso.active_set import ActiveSet, Anchor, Minimum
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
+from gdaccel.solvers.direct.refinement import BOUND_SLACK, LOSS_GOAL
 from gdaccel.solvers.moments.factorisation import RowsNeededError
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import EPS, Moments
@@ -15,7 +16,6 @@ from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 
-_LOSS_GOAL = 1e-7
 _MOST_REFINEMENTS, _MOST_ROUGH_REFINEMENTS = 40, 10
 # Each step shrinks the error by about the ratio of the last two, within this margin.
 _RATIO_MARGIN = 30.0
@@ -73,14 +73,14 @@ class Optimiser:
         """Which targets meet the goal after a step of size `terms`; and whether gradients must be doubled."""
         moments, size = self.moments, standardised_size(self.moments, found.beta)
         allowed = goal * size + EPS**2 * moments.deviation[moments.features :]
-        error = np.fmin(moments.rounding * found.condition, _RATIO_MARGIN * ratio) * terms
+        error = np.fmin(moments.rounding * found.condition / BOUND_SLACK, _RATIO_MARGIN * ratio) * terms
         loss = found.variance / 2 + penalty.value(found.beta)
-        is_done = (error <= allowed) & (moments.rounding * terms**2 <= _LOSS_GOAL * loss) & ~found.is_doubtful
+        is_done = (error <= allowed) & (moments.rounding * terms**2 <= LOSS_GOAL * loss) & ~found.is_doubtful
         # Rounding a residual acts through κ; rounding the sum of its products, through κ².
         own = 8 * EPS * (found.condition**0.5 * size + found.condition * found.variance**0.5)
         # What rough products leave in doubt, a float64 gradient usually settles.
         is_doubtful = found.is_doubtful & (is_refined or not moments.is_rough)
-        needs_doubled = goal <= EPS or bool(((own > allowed) | is_doubtful).any())
+        needs_doubled = goal <= EPS or bool(((own > BOUND_SLACK * allowed) | is_doubtful).any())
         return is_done | (is_refined & (terms <= allowed)), needs_doubled
 
     def _minimise(self, penalty: Penalty, anchor: Anchor) -> Minimum:

@@ -16,6 +16,7 @@ from gdaccel.solvers.direct.lasso.fit import as_fit, needs_working_set
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
 from gdaccel.solvers.direct.lasso.working_set import WorkingSet
+from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem, moved
 from gdaccel.solvers.solver import Fit
@@ -28,18 +29,15 @@ _PATH_GOAL = 1e-9
 _TRAINING_GOAL = 1e-6
 
 
-def path_fitter(
-    problem: Problem, folds: Folds | SummarisedFolds | None, goal: float
-) -> "_ByMoments | _ByWorkingSets":
-    """`goal` is the relative error to allow in `fit`."""
+def path_fitter(problem: Problem, folds: Folds | SummarisedFolds | None) -> "_ByMoments | _ByWorkingSets":
     if not isinstance(folds, SummarisedFolds) and needs_working_set(problem.source, expects_few=False):
-        return _ByWorkingSets(problem, folds, goal)
-    return _ByMoments(problem, folds, goal)
+        return _ByWorkingSets(problem, folds)
+    return _ByMoments(problem, folds)
 
 
 class _ByMoments:
-    def __init__(self, problem: Problem, folds: Folds | SummarisedFolds | None, goal: float) -> None:
-        self.problem, self.goal = problem, goal
+    def __init__(self, problem: Problem, folds: Folds | SummarisedFolds | None) -> None:
+        self.problem, self.goal = problem, accuracy_goal(problem.source.schema)
         self.folds = None if folds is None else FoldMoments(folds, problem.fit_intercept)
         self.moments = problem.moments if self.folds is None else self.folds.total()
 
@@ -66,8 +64,8 @@ class _ByMoments:
 
 
 class _ByWorkingSets:
-    def __init__(self, problem: Problem, folds: Folds | None, goal: float) -> None:
-        self.problem, self.folds, self.goal = problem, folds, goal
+    def __init__(self, problem: Problem, folds: Folds | None) -> None:
+        self.problem, self.folds, self.goal = problem, folds, accuracy_goal(problem.source.schema)
         self.working = WorkingSet(problem.source, problem.fit_intercept)
 
     def largest_l1(self) -> float:
