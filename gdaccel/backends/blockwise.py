@@ -10,6 +10,7 @@ import numpy as np
 from gdaccel.backends import portable
 from gdaccel.backends.batched.passes import PortablePasses
 from gdaccel.core.batched import BatchedPasses
+from gdaccel.core.protocols import Algebra
 from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
@@ -28,6 +29,7 @@ class BlockwiseBackend(ABC):
     name: str
     autodiff = False
     on_cpu = True
+    algebra: Algebra | None = None
     takes_sparse = False  # a subclass that does has its own `sparse`
     block_values: int  # how many values of [1, X, Y] make a block
 

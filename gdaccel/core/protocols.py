@@ -19,6 +19,18 @@ State = TypeVar("State")
 EXACT = 2.0**-70
 
 
+class Algebra(Protocol):
+    """Takes and returns matrices on the host, and works on a card."""
+
+    smallest: int  # the order from which that pays
+
+    def cholesky(self, symmetric: Floats) -> Floats | None:
+        """The upper factor; None if there is none."""
+
+    def inverse(self, triangle: Floats) -> Floats:
+        """Of an upper triangle."""
+
+
 class Backend(Protocol):
     """Passes take rows on the host or on this backend's device, and return host float64.
 
@@ -29,6 +41,7 @@ class Backend(Protocol):
     name: str
     autodiff: bool
     on_cpu: bool  # whether passes run on the host's own cores
+    algebra: Algebra | None
     takes_sparse: bool
 
     def describe(self) -> str:

@@ -39,10 +39,11 @@ def read_argument(data: Any, argument: str) -> Matrix:
                 f"{argument} is a sparse {type(data).__name__}; gdaccel takes SciPy's and CuPy's sparse "
                 "matrices, so convert it to one of those"
             )
-        from gdaccel.inputs.frames import read_frame
+        if type(data).__module__ != "cupy":  # ruling out every kind of frame would delay the card
+            from gdaccel.inputs.frames import read_frame
 
-        if (frame := read_frame(data, argument)) is not None:
-            return Matrix(*frame)
+            if (frame := read_frame(data, argument)) is not None:
+                return Matrix(*frame)
         if hasattr(data, "__dlpack__"):
             if "complex" in str(getattr(data, "dtype", "")):
                 raise _complex_error(argument)

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from types import ModuleType, SimpleNamespace
 
@@ -25,7 +25,7 @@ from tests.cuda.device_arrays import (
 )
 
 _AS_IN_NUMPY = (
-    "arange ascontiguousarray asfortranarray broadcast_to concatenate cumprod full isfinite maximum "
+    "arange ascontiguousarray asfortranarray broadcast_to concatenate cumprod eye full isfinite maximum "
     "ones rint sqrt stack triu where zeros"
 )
 
@@ -109,7 +109,9 @@ cupy = _module(
     from_dlpack=_from_dlpack,
     get_default_memory_pool=lambda: pool,
     linalg=SimpleNamespace(
-        solve=on_device(np.linalg.solve), lstsq=on_device(lambda a, b: np.linalg.lstsq(a, b)[0])
+        cholesky=on_device(np.linalg.cholesky),
+        solve=on_device(np.linalg.solve),
+        lstsq=on_device(lambda a, b: np.linalg.lstsq(a, b)[0]),
     ),
     random=SimpleNamespace(
         default_rng=_generator, permutation=on_device(np.random.default_rng(0).permutation)
@@ -133,6 +135,7 @@ cupy = _module(
         ),
     ),
 )
+_cupyx = _module("cupyx", errstate=lambda linalg: nullcontext())
 _linalg = _module(
     "cupyx.scipy.linalg",
     solve_triangular=on_device(
@@ -153,6 +156,6 @@ def emulated_backend(**tuning):
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse("running the CUDA kernels on the host needs Linux and g++")
     with pytest.MonkeyPatch.context() as patch:
-        for module in (cupy, _linalg):
+        for module in (cupy, _cupyx, _linalg):
             patch.setitem(sys.modules, module.__name__, module)
         yield _tuned(Tuning(**tuning)) if tuning else create()

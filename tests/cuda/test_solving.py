@@ -5,7 +5,7 @@ import pytest
 
 import gdaccel as gd
 from gdaccel.backends.cupy.transfer import Transfer
-from tests.cuda.cases import make_rows
+from tests.cuda.cases import assert_close, make_rows
 
 
 def problem():
@@ -59,3 +59,19 @@ def test_host_rows_that_need_refining_cross_the_bus_once_if_they_fit(slow_card, 
     fit = gd.solve(X, X @ beta, backend=backend)  # a perfect fit, whose loss takes a second pass
     np.testing.assert_allclose(fit.coef, beta, rtol=1e-7)
     assert sent.count(X.shape) == (1 if fits else 2)
+
+
+@pytest.mark.parametrize("rank", [16, 15])
+def test_a_matrix_is_factored_and_inverted_on_the_card(tuned, monkeypatch, rank):
+    backend, (X, y, _), calls = tuned(smallest_card_factor=8), make_rows(700, 16)[0], []
+    inverse = backend.algebra.inverse
+    monkeypatch.setattr(backend.algebra, "inverse", lambda R: (calls.append(len(R)), inverse(R))[1])
+    X[:, rank:] = X[:, :1]
+    fit = gd.solve(X, y, backend=backend)
+    assert fit.rank == rank
+    assert set(calls) == {rank}
+    assert_close(fit.coef, np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0], 1e-10)
+
+
+def test_the_card_finds_no_factor_of_an_indefinite_matrix(tuned):
+    assert tuned().algebra.cholesky(np.array([[1.0, 2], [2, 1]])) is None

@@ -10,6 +10,7 @@ import numpy as np
 from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend
 from gdaccel.backends.cupy import streaming
+from gdaccel.backends.cupy.algebra import CardAlgebra
 from gdaccel.backends.cupy.batched import CudaPasses
 from gdaccel.backends.cupy.card import Card
 from gdaccel.backends.cupy.checks import Checks, FaultyKernelError, kind_of
@@ -45,6 +46,7 @@ class CupyBackend(BlockwiseBackend):
 
     def __init__(self, card: Card) -> None:
         self.card, self.checks, self._transfer = card, Checks(card), Transfer(card)
+        self.algebra = CardAlgebra(card, self._transfer)
         self.block_values = card.tuning.panel_values
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gdaccel.backends.cupy.card import Card, Kernel, record
 from gdaccel.backends.host import is_row_major
 from gdaccel.core.rows import Array, Rows
@@ -98,7 +96,7 @@ def streaming_tile(card: Card, X: Array, *, doubled: bool = False) -> Tile:
 
 
 def c_type(array: Array) -> str:
-    return "float" if array.dtype == np.float32 else "double"
+    return "float" if array.itemsize == 4 else "double"
 
 
 def row_types(rows: Rows) -> dict[str, Any]:

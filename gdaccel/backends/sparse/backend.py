@@ -42,7 +42,7 @@ class SparseBackend(BlockwiseBackend):
 
     def __init__(self, dense: Any) -> None:
         self.dense, self.name, self.block_values = dense, dense.name, dense.block_values
-        self.on_cpu = dense.on_cpu
+        self.on_cpu, self.algebra = dense.on_cpu, dense.algebra
 
     def __repr__(self) -> str:
         return repr(self.dense)

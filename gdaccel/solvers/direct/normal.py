@@ -25,7 +25,7 @@ class NormalEquation(Solver):
         if problem.source.backend.on_cpu:
             return _fit(problem)
         # Whether the rows must be read again is not known until they have been, and the bus is slow.
-        with dense.using_threads():
+        with dense.beside(problem.source.backend):
             return _fit(replace(problem, source=problem.source.resident(random_access=False)))
 
 

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 import numpy as np
 from scipy.linalg import lapack
 
+from gdaccel.core.protocols import Algebra, Backend
 from gdaccel.core.rows import Floats
 
 # Below these sizes OpenBLAS starts no threads; above them, its threads gain more than is lost.
@@ -18,22 +19,34 @@ _TILED_SIZES = range(100, 1600)
 _TILE = 64
 _THREADED_PRODUCT_VALUES = 1 << 16
 _MOST_BANDED = 128
-_tiled_sizes = ContextVar("tiled_sizes", default=_TILED_SIZES)
+_card_backend: ContextVar[Backend | None] = ContextVar("card_backend", default=None)
 
 
 @contextmanager
-def using_threads() -> Iterator[None]:
-    """For a fit whose passes run on a card, which spinning threads do not slow."""
-    token = _tiled_sizes.set(range(0))
+def beside(card_backend: Backend) -> Iterator[None]:
+    """For a fit whose passes run on a card: spinning threads do no harm, and the card can take large work."""
+    token = _card_backend.set(card_backend)
     try:
         yield
     finally:
-        _tiled_sizes.reset(token)
+        _card_backend.reset(token)
+
+
+def _card_algebra(order: int) -> Algebra | None:
+    algebra = None if (backend := _card_backend.get()) is None else backend.algebra
+    return algebra if algebra is not None and order >= algebra.smallest else None
+
+
+def _is_tiled(order: int) -> bool:
+    return order in _TILED_SIZES and _card_backend.get() is None
 
 
 def cholesky(symmetric: Floats) -> tuple[Floats, bool]:
     """The upper factor, and whether it failed. May overwrite its argument."""
-    if len(symmetric) not in _tiled_sizes.get():
+    if (algebra := _card_algebra(len(symmetric))) is not None:
+        factor = algebra.cholesky(symmetric)
+        return (symmetric, True) if factor is None else (factor, False)
+    if not _is_tiled(len(symmetric)):
         triangle, status = lapack.dpotrf(symmetric.T, overwrite_a=True)
         return triangle, status != 0
     triangle, tiles = _tiled(symmetric)
@@ -52,7 +65,9 @@ def cholesky(symmetric: Floats) -> tuple[Floats, bool]:
 
 def inverse(triangle: Floats) -> Floats:
     """Of an upper triangle."""
-    if len(triangle) not in _tiled_sizes.get():
+    if (algebra := _card_algebra(len(triangle))) is not None:
+        return algebra.inverse(triangle)
+    if not _is_tiled(len(triangle)):
         return lapack.dtrtri(triangle)[0] if len(triangle) else triangle
     result, tiles = _tiled(triangle)
     for k in range(len(tiles)):

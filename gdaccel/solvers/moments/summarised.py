@@ -61,7 +61,7 @@ class _FactorPasses:
     factor: Moments
     name: str
     autodiff = False
-    on_cpu = True
+    on_cpu, algebra = True, None
 
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
