@@ -27,6 +27,7 @@ CALLS = {
     "predict": lambda X, y, *_: gd.solve(X, y).predict(X),
     "score": lambda X, y, *_: gd.solve(X, y).score(X, y),
     "cluster": lambda X, y, Y, labels: gd.solve(X, y).summary(X, y, cov="cluster", groups=labels).std_error,
+    "interval": lambda X, y, *_: gd.solve(X, y).predict_interval(X),
     "check": lambda X, y, *_: gd.check_gradient(X, y, THETA).autodiff,
     "folds": lambda X, y, Y, labels: gd.ridge_path(X, y, [0.1, 1], cv=labels).cv_loss,
     "groups": lambda X, y, Y, labels: gd.solve_groups(X, y, labels).predict(X, labels),

@@ -143,6 +143,19 @@ def test_scatter(backend, rng, settings):
         assert sums.saturated == 0
 
 
+@pytest.mark.parametrize("count", [3, 5000])
+@pytest.mark.parametrize("settings", TALL_CASES)
+def test_cluster_sums(backend, rng, settings, count):
+    case = Case(backend, rng, *settings)
+    codes, residuals = rng.integers(count, size=len(case.Z)), case.Z @ case.theta - case.Y
+    sums = backend.cluster_sums(case.rows, case.shift, case.theta, codes, count)
+    expected = np.zeros((count, *case.theta.shape))
+    np.add.at(expected, codes, np.einsum("i,ia,ik->iak", case.w, case.Z, residuals))
+    assert_close(sums.scores, np.moveaxis(expected, -1, 0))
+    assert_close(sums.squares, case.w @ residuals**2)
+    assert_close(sums.tally, case.tally)
+
+
 @pytest.mark.parametrize("stand_in", [0.0, 3.0])
 def test_scatter_stands_in_for_a_row_of_leverage_one(backend, rng, stand_in):
     X, Y = np.column_stack([rng.random(50), np.arange(50) == 0]), rng.random((50, 1))

@@ -3,23 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.backends.batched.passes import PortablePasses
+from gdaccel.backends.clusters import compacted, sum_by_code
 from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.protocols import Algebra
-from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
+from gdaccel.core.rows import Array, Floats, Integers, Rows, is_on_host, spans
 from gdaccel.core.sparse import SparseMatrix
-from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
+from gdaccel.core.sums import ClusterSums, ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope, merged
 from gdaccel.core.updates import Epochs, Updates
 
 # The doubled pass holds about this many temporaries for each value and target.
 _DOUBLED_TEMPORARIES = 8
 # Fewer rows than this starve a matrix product, and its n × n result is the larger array anyway.
 _FEWEST_GRAM_ROWS = 1024
+# A smaller block spends its time on setting up SciPy's product.
+_CLUSTERED_VALUES = 1 << 19
 CHAINED_ROWS = 128
 
 
@@ -104,6 +108,25 @@ class BlockwiseBackend(ABC):
         size = max(self.block_rows(rows), min(basis.shape[1], _FEWEST_GRAM_ROWS))
         settings = np.full(1, float(power)), np.full(1, stand_in)
         return self.reduce(portable.scatter, rows, size, shift, theta, basis, *settings)
+
+    def cluster_sums(
+        self, rows: Rows, shift: Floats, theta: Floats, codes: Integers, count: int
+    ) -> ClusterSums:
+        k = theta.shape[1]
+        total = ClusterSums(np.zeros(3), np.zeros(k), np.zeros((k, count, len(theta))))
+        with self.scope():
+            for span in spans(0, rows.size, max(1, max(self.block_values, _CLUSTERED_VALUES) // rows.width)):
+                members, own, size = compacted(codes[span], count)
+                total.add_at(members, self.block_cluster_sums(rows.take(span), shift, theta, own, size))
+        return total
+
+    def block_cluster_sums(
+        self, rows: Rows, shift: Floats, theta: Floats, codes: Integers, count: int
+    ) -> ClusterSums:
+        """By default on the host, since array libraries share no way to add at an index."""
+        return portable.cluster_sums(
+            np, rows.map(self.to_host), shift, theta, partial(sum_by_code, codes, count)
+        )
 
     def leave_one_out(
         self, rows: Rows, shift: Floats, basis: Floats, fitted: Floats, shrinkage: Floats

@@ -17,7 +17,14 @@ _SAMPLED_ROWS = 16
 _NARROW_RANGE = 1e-7
 # Each takes the rows and then a shift. Those of the second kind go on with θ, whose first row shifts y.
 _SHIFTED_PASSES = ("moments", "gram", "project", "leave_one_out")
-_RESIDUAL_PASSES = ("gradient", "gradients", "extended_gradient", "doubled_gradient", "scatter")
+_RESIDUAL_PASSES = (
+    "gradient",
+    "gradients",
+    "extended_gradient",
+    "doubled_gradient",
+    "scatter",
+    "cluster_sums",
+)
 
 
 class LongColumns(Columns):

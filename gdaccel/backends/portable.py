@@ -16,6 +16,7 @@ from gdaccel.core.sums import (
     FLOAT32_ROUNDING,
     FLOAT64_ROUNDING,
     SATURATED,
+    ClusterSums,
     ColumnSums,
     Gram,
     HeldOut,
@@ -113,6 +114,21 @@ def score_factors(
     saturated = (slack < SATURATED) & (power > 0)
     factors = weighted / xp.maximum(slack, SATURATED) ** (power / 2)
     return xp.where(saturated, xp.sqrt(weigh(rows, stand_in * saturated)), factors), saturated
+
+
+def cluster_sums(
+    xp: Any, rows: Rows, shift: Array, theta: Array, sum_by_cluster: Callable[[Array, Array], Array]
+) -> ClusterSums:
+    """sum_by_cluster(factors, values) gives Σ factor · row of `values` for each cluster."""
+    X = rows.X - shift
+    residual = residuals(X, rows.Y, theta)
+    weighted = weigh(rows, residual)
+    totals = sum_by_cluster(xp.ones(rows.size), weighted)
+    scores = [
+        xp.concatenate([totals[:, j, None], sum_by_cluster(weighted[:, j], X)], axis=1)
+        for j in range(theta.shape[1])
+    ]
+    return ClusterSums(tally(xp, rows), (weighted * residual).sum(axis=0), xp.stack(scores))
 
 
 def leave_one_out(

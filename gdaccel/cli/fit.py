@@ -58,9 +58,9 @@ def fit(
         str | None, typer.Option(help="Standard errors: classical (the default), HC0 to HC3, or cluster.")
     ] = None,
     groups: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            help="The column of cluster labels; implies --cov cluster. "
+            help="The column of cluster labels, or two to cluster two ways; implies --cov cluster. "
             "It is a feature only if --features or --categorical names it."
         ),
     ] = None,
@@ -87,9 +87,11 @@ def fit(
         check_figure_path(plot)
     reading = read_options(decimal, separator, no_header, encoding, missing)
     targets = _split(target, paths, [], reading)
-    listed, excluded, declared = (
-        _split(each or [], paths, targets, reading) for each in (features, exclude, categorical)
+    listed, excluded, declared, labels = (
+        _split(each or [], paths, targets, reading) for each in (features, exclude, categorical, groups)
     )
+    if len(labels) > 2:
+        raise ValueError(f"--groups takes one column or two, not {len(labels)}")
     outcome = targets[0] if len(targets) == 1 else targets
     options = {"features": listed or None, "categorical": declared, "weights": weights, **reading}
     data = gd.scan(paths, outcome, exclude=excluded, **options)
@@ -97,26 +99,24 @@ def fit(
         data = without_labels(data, by)
         write_fits(data, by, backend, l2, output, as_json)
         return _note_losses_and_files(data, output)
-    set_aside = groups is not None and not listed and _is_feature_by_default(data, groups, declared)
-    if groups is not None and set_aside:
-        data = gd.scan(paths, outcome, exclude=[*excluded, groups], **options)
+    set_aside = [name for name in labels if not listed and _is_feature_by_default(data, name, declared)]
+    if set_aside:
+        data = gd.scan(paths, outcome, exclude=[*excluded, *set_aside], **options)
     runner = _runner(backend, solver, paths, data)
     model = gd.solve(
         data, solver=solver, backend=runner, l2=l2, l1=l1, bounds=(0, None) if positive else None
     )
-    if model.rank is not None and cov == "classical":
+    if cov == "classical" and model._statistics is not None and not model._statistics.is_rough:
         summary = model.summary()
     else:
-        summary = model.summary(data, cov=cov, groups=groups, backend=runner)
+        summary = model.summary(data, cov=cov, groups=tuple(labels) or None, backend=runner)
     if output is not None:
         model.save(output)
     if plot is not None:
         save_figure(gd.plot({"fit" if solver == "auto" else solver: model}), plot)
     print(json.dumps(json_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
-    if set_aside:
-        note(
-            f"{groups!r} labels the clusters, and is not a feature. Name it in --features to use it as both."
-        )
+    for name in set_aside:
+        note(f"{name!r} labels the clusters, and is not a feature. Name it in --features to use it as both.")
     _note_losses_and_files(data, output, plot)
 
 
@@ -128,11 +128,11 @@ def _note_losses_and_files(data: Scan, *paths: Path | None) -> None:
         note(f"Saved {path}")
 
 
-def _covariance(cov: str | None, groups: str | None) -> str:
-    cov = cov or ("classical" if groups is None else "cluster")
+def _covariance(cov: str | None, groups: list[str] | None) -> str:
+    cov = cov or ("cluster" if groups else "classical")
     cov = {name.lower(): name for name in COVARIANCES}.get(cov.lower(), cov)
     require_choice("--cov", cov, COVARIANCES)
-    if (cov == "cluster") != (groups is not None):
+    if (cov == "cluster") != bool(groups):
         raise ValueError("--cov cluster and --groups go together")
     return cov
 

@@ -39,7 +39,8 @@ def upgraded_model(document: dict[str, Any], version: int) -> dict[str, Any]:
     if isinstance(statistics := document.get("statistics"), dict) and isinstance(
         statistics.get("mean"), list
     ):
-        document = {**document, "statistics": {**statistics, "mean_low": [0] * len(statistics["mean"])}}
+        added = _added_statistics([0] * len(statistics["mean"]), document.get("fit_intercept"))
+        document = {**document, "statistics": {**statistics, **added}}
     l1 = [0] * len(l2) if isinstance(l2 := document.get("l2"), list) else 0
     return {**document, "intercept_low": None, "l1": l1, "bounds": None, "float32_target": False}
 
@@ -61,7 +62,9 @@ def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]
         for name, tag in (("_statistics", "Statistics"), ("_sketch", "LossSurface")):
             state[name] = state[name] and {TAG: tag, **vars(state[name])}
         if statistics := state["_statistics"]:
-            statistics["mean_low"] = np.zeros_like(statistics["mean"])
+            statistics |= _added_statistics(np.zeros_like(statistics["mean"]), state["fit_intercept"])
+    elif "Summary" in classes:
+        state["centred"] = state["names"][0] == "intercept"
     elif "Accumulator" in classes:
         factor = state["_factor"] and _factor_moments(state["_schema"], *state["_factor"].values)
         state["_factor"] = factor
@@ -91,6 +94,10 @@ class _Stored:
         if values:
             stored.values = values
         return stored
+
+
+def _added_statistics(zeros: Any, fit_intercept: Any) -> dict[str, Any]:
+    return {"mean_low": zeros, "true_mean": None, "has_constant": fit_intercept}
 
 
 def _upgrade_estimator(state: dict[str, Any]) -> None:

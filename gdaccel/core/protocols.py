@@ -10,8 +10,8 @@ import numpy as np
 from gdaccel.core.batched import BatchedPasses
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.pickling import tagged
-from gdaccel.core.rows import Array, Floats, Rows
-from gdaccel.core.sums import ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope
+from gdaccel.core.rows import Array, Floats, Integers, Rows
+from gdaccel.core.sums import ClusterSums, ColumnSums, Gram, HeldOut, Projection, S, Scatter, Slope
 from gdaccel.core.updates import Epochs, Updates
 
 State = TypeVar("State")
@@ -97,6 +97,11 @@ class Backend(Protocol):
         self, rows: Rows, shift: Floats, theta: Floats, basis: Floats, power: int, stand_in: float = 0.0
     ) -> Scatter:
         """`basis` is (n + 1, d). If `power` is not 0, a saturated row adds stand_in · w uᵀu instead."""
+
+    def cluster_sums(
+        self, rows: Rows, shift: Floats, theta: Floats, codes: Integers, count: int
+    ) -> ClusterSums:
+        """`codes`, on the host, gives each row's cluster, of `count`. A shift fills in a sparse column."""
 
     def leave_one_out(
         self, rows: Rows, shift: Floats, basis: Floats, fitted: Floats, shrinkage: Floats

@@ -53,6 +53,12 @@ class Rows(NamedTuple):
     def take(self, which: slice | Array) -> "Rows":
         return Rows(self.X[which], self.Y[which], None if self.w is None else self.w[which])
 
+    def with_targets(self, which: slice) -> "Rows":
+        if which.indices(self.Y.shape[1]) == (0, self.Y.shape[1], 1):
+            return self
+        Y = type(self.Y)(self.Y.columns[which]) if isinstance(self.Y, Columns) else self.Y[:, which]
+        return self._replace(Y=Y)
+
     def blocks(self, size: int) -> Iterator["Rows"]:
         return (self.take(span) for span in spans(0, self.size, size))
 

@@ -85,6 +85,23 @@ class Scatter(NamedTuple):
         return Scatter(*(own + others for own, others in zip(self, other, strict=True)))
 
 
+class ClusterSums(NamedTuple):
+    tally: Array
+    squares: Array  # Σ w r²: (k,)
+    scores: Array  # for each target, Σ w r z of each cluster: (clusters, n + 1); SciPy's CSR for sparse rows
+
+    def merge(self, other: "ClusterSums") -> "ClusterSums":
+        scores = [own + others for own, others in zip(self.scores, other.scores, strict=True)]
+        return ClusterSums(self.tally + other.tally, self.squares + other.squares, scores)
+
+    def add_at(self, members: slice | Array, part: "ClusterSums") -> None:
+        """In place, for dense sums on the host. `part` has only these clusters."""
+        self.tally[:] += part.tally
+        self.squares[:] += part.squares
+        for total, scores in zip(self.scores, part.scores, strict=True):
+            total[members] += scores
+
+
 # A leverage this near 1 is 1, and dividing by 1 − h would only magnify the residual's rounding.
 SATURATED = 1e-8
 

@@ -14,7 +14,8 @@ from gdaccel.inputs.memory import open_memory, schema_of
 from gdaccel.inputs.pairing import index_of, require_same_order
 from gdaccel.sources.dask.blocks import lower, template, whole_rows
 from gdaccel.sources.dask.order import has_unordered_shuffle, separately_shuffled
-from gdaccel.sources.dask.source import DaskSource, LabelledDask
+from gdaccel.sources.dask.source import CrossedDask, DaskSource, LabelledDask
+from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
 
 
@@ -24,7 +25,7 @@ class _BlockReader(NamedTuple):
     backend: str | Backend
     schema: Schema
     doubtful: list[str]  # the arguments whose rows may be in another order than X's
-    label_codes: dict[Any, int]
+    label_codes: dict[str, dict[Any, int]]
 
     def open(self, number: int, block: dict[str, Any]) -> MemorySource:
         for name in self.doubtful:
@@ -42,7 +43,7 @@ class _BlockReader(NamedTuple):
 
     def codes(self, labels: Any, argument: str) -> Integers:
         codes, values = read_labels(labels, argument)
-        return np.array([self.label_codes[value] for value in values.tolist()])[codes]
+        return np.array([self.label_codes[argument][value] for value in values.tolist()])[codes]
 
 
 def open_dask(X: Any, y: Any, sample_weight: Any, backend: str | Backend) -> DaskSource:
@@ -54,14 +55,32 @@ def open_labelled_dask(
     X: Any, y: Any, sample_weight: Any, backend: str | Backend, labels: Any, argument: str
 ) -> LabelledDask:
     """The labels are computed with each pass's rows, since no two runs of a shuffle agree on the order."""
-    is_lazy = is_dask_collection(labels)
-    codes, values = read_labels(labels.compute() if is_lazy else labels, argument)
-    if is_lazy or index_of(labels) is not None:
-        table = {value: code for code, value in enumerate(values.tolist())}
-    else:
-        labels, table = codes, {code: code for code in range(len(values))}
-    source = _open({"X": X, "y": y, "sample_weight": sample_weight, argument: labels}, backend, table)
-    return LabelledDask(source, values, argument)
+    return _open_labelled(X, y, sample_weight, backend, {argument: labels})[0]
+
+
+def open_crossed_dask(
+    X: Any, y: Any, sample_weight: Any, backend: str | Backend, labels: dict[str, Any]
+) -> list[Labelled]:
+    """By each of two arguments' labels, and then by both."""
+    first, second = _open_labelled(X, y, sample_weight, backend, labels)
+    return [first, second, CrossedDask(first, second)]
+
+
+def _open_labelled(
+    X: Any, y: Any, sample_weight: Any, backend: str | Backend, arguments: dict[str, Any]
+) -> list[LabelledDask]:
+    given, distinct, tables = {"X": X, "y": y, "sample_weight": sample_weight}, {}, {}
+    for name, labels in arguments.items():
+        is_lazy = is_dask_collection(labels)
+        codes, distinct[name] = read_labels(labels.compute() if is_lazy else labels, name)
+        is_paired = is_lazy or index_of(labels) is not None
+        values = distinct[name].tolist() if is_paired else range(len(distinct[name]))
+        given[name], tables[name] = (
+            labels if is_paired else codes,
+            {value: code for code, value in enumerate(values)},
+        )
+    source = _open(given, backend, tables)
+    return [LabelledDask(source, values, name) for name, values in distinct.items()]
 
 
 def computed(data: Any, X: Any) -> Any:
@@ -77,7 +96,9 @@ def computed(data: Any, X: Any) -> Any:
     return result
 
 
-def _open(given: dict[str, Any], backend: str | Backend, label_codes: dict[Any, int]) -> DaskSource:
+def _open(
+    given: dict[str, Any], backend: str | Backend, label_codes: dict[str, dict[Any, int]]
+) -> DaskSource:
     lazy = {name: whole_rows(data) for name, data in given.items() if is_dask_collection(data)}
     in_memory = {name: data for name, data in given.items() if data is not None and name not in lazy}
     examples = {

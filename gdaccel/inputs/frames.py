@@ -43,7 +43,7 @@ def select_columns(data: Any, names: Sequence[str], argument: str) -> Any:
     return data if list(present) == list(names) else table[:, [present[name] for name in names]].to_native()
 
 
-def like_frame(values: Floats, data: Any) -> Any:
+def like_frame(values: Floats, data: Any, names: Sequence[str] = ()) -> Any:
     """Values for the rows of `data`, in its library and with its index; None if it is no frame."""
     table = wrap(data, "X")
     if table is None:
@@ -51,7 +51,8 @@ def like_frame(values: Floats, data: Any) -> Any:
     if values.ndim == 1:
         result = nw.new_series("prediction", values, backend=table.implementation).to_native()
     else:
-        columns = {f"prediction_{j}": values[:, j] for j in range(values.shape[1])}
+        names = names or [f"prediction_{j}" for j in range(values.shape[1])]
+        columns = dict(zip(names, values.reshape(len(values), len(names)).T, strict=True))
         result = nw.from_dict(columns, backend=table.implementation).to_native()
     if table.implementation.is_pandas_like():
         result.index = data.index

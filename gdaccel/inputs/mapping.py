@@ -1,7 +1,7 @@
 """Computes a value for each row of X, and returns the values in X's own kind of container."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -21,9 +21,9 @@ from gdaccel.sources.tables.scan import Scan
 RowFunction: TypeAlias = Callable[[Backend, Array], Array]
 
 
-def map_rows(function: RowFunction, X: Any, trailing: tuple[int, ...]) -> Any:
-    """Blocks and shards stay where they are. A row's result has the shape `trailing`."""
-    kind, on_block = kind_of(X), partial(_map_memory, function)
+def map_rows(function: RowFunction, X: Any, trailing: tuple[int, ...], names: Sequence[str] = ()) -> Any:
+    """Blocks and shards stay where they are. `trailing` is the shape of a row's result; `names` label it."""
+    kind, on_block = kind_of(X), partial(_map_memory, function, names)
     if kind == "memory":
         return on_block(X)
     if kind == "scan":
@@ -51,13 +51,13 @@ def map_scan(function: RowFunction, scan: Scan) -> Iterator[Array]:
         yield values
 
 
-def _map_memory(function: RowFunction, X: Any) -> Any:
+def _map_memory(function: RowFunction, names: Sequence[str], X: Any) -> Any:
     values = read_argument(X, "X").values
     backend = backend_for(values)
-    return _in_library_of(original(X), function(backend, as_features(backend, values)))
+    return _in_library_of(original(X), function(backend, as_features(backend, values)), names)
 
 
-def _in_library_of(X: Any, result: Any) -> Any:
+def _in_library_of(X: Any, result: Any, names: Sequence[str]) -> Any:
     library = type(X).__module__.partition(".")[0]
     if isinstance(X, np.ndarray | list | tuple) or library in ("cupy", "jax", "jaxlib"):
         return result
@@ -67,4 +67,4 @@ def _in_library_of(X: Any, result: Any) -> Any:
         return X.__array_namespace__().from_dlpack(result)
     from gdaccel.inputs.frames import like_frame
 
-    return result if (series := like_frame(result, X)) is None else series
+    return result if (series := like_frame(result, X, names)) is None else series

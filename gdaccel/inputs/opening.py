@@ -60,12 +60,16 @@ def open_labelled(
         from gdaccel.inputs.dask import open_labelled_dask
 
         return open_labelled_dask(X, y, sample_weight, backend, labels, argument)
-    source = open_source(X, y, sample_weight, backend)
+    return labelled_in_order(open_source(X, y, sample_weight, backend), X, y, labels, argument)
+
+
+def labelled_in_order(source: Source, X: Any, y: Any, labels: Any, argument: str) -> LabelledInOrder:
+    """For the source that X and y were opened as."""
     if not isinstance(labels, str):
         labels = _in_memory(labels, X)
         require_same_order({"X": X, "y": y, argument: labels})
         return LabelledInOrder(source, *number_labels(labels, argument), argument)
-    if kind != "scan":
+    if kind_of(X) != "scan":
         raise TypeError(f"{argument}={labels!r} names a column, which only a scan has; pass each row's label")
     codes, values = X.group_codes(labels)
     return LabelledInOrder(source, codes, np.asarray(values), argument)

@@ -23,14 +23,15 @@ class Predictor(NamedTuple):
     float32_target: bool = False
 
     def predict(self, X: Any) -> Any:
-        def on_block(backend: Backend, block: Array) -> Array:
-            result = self.on_block(backend, block)
-            if not (self.float32_target and is_float32(block)):
-                return result
-            with backend.scope(), np.errstate(over="ignore"):
-                return result.astype(np.float32)
+        return map_rows(self.rounded, X, () if self.flat_target else self.theta.shape[1:])
 
-        return map_rows(on_block, X, () if self.flat_target else self.theta.shape[1:])
+    def rounded(self, backend: Backend, X: Array) -> Array:
+        """`on_block`, in float32 if X is and y was."""
+        result = self.on_block(backend, X)
+        if not (self.float32_target and is_float32(X)):
+            return result
+        with backend.scope(), np.errstate(over="ignore"):
+            return result.astype(np.float32)
 
     def on_block(self, backend: Backend, X: Array) -> Array:
         self.require_features(X.shape[1])
@@ -63,7 +64,7 @@ class Predictor(NamedTuple):
             shift = np.nan_to_num(np.asarray(source.sample(1).X, np.float64)[0], posinf=0, neginf=0)
         with np.errstate(all="ignore"):
             mean_square = self.mean_square(source, shift)
-            targets = measure_variances(_targets_only(source), centred=True)
+            targets = measure_variances(targets_only(source), centred=True)
             if targets.rows < 2:
                 warnings.warn("R² is not defined for fewer than two rows, so the score is NaN", stacklevel=3)
             return targets.r_squared(mean_square)
@@ -81,7 +82,7 @@ class Predictor(NamedTuple):
             )
 
 
-def _targets_only(source: Source) -> Source:
+def targets_only(source: Source) -> Source:
     """With y standing in for X too, where that spares reading X again."""
     if not isinstance(source, MemorySource):
         return source

@@ -14,6 +14,7 @@ from gdaccel.core.rows import Floats
 from gdaccel.inputs.matching import matched_by_name, matched_features
 from gdaccel.inputs.opening import open_source
 from gdaccel.results.inference.estimate import Estimate
+from gdaccel.results.inference.intervals import predict_interval
 from gdaccel.results.inference.statistics import Statistics
 from gdaccel.results.inference.summarise import summarise
 from gdaccel.results.inference.summary import Summary
@@ -85,6 +86,18 @@ class Solution(Versioned):
         """
         return self._predictor.predict(self._matched(X)[0])
 
+    def predict_interval(self, X: Any, level: float = 0.95, kind: str = "prediction") -> Any:
+        """Classical lower and upper limits for each row, along a last axis of 2, in X's own library.
+
+        Parameters
+        ----------
+        level
+            The share of intervals that should hold the true value.
+        kind
+            "prediction", for a new y of average weight; or "mean", for its expected value.
+        """
+        return predict_interval(self._estimate, self._matched(X)[0], level, kind)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Frames of features and of targets are matched by column name."""
         source = open_source(*self._matched(X, y), sample_weight, "auto")
@@ -108,8 +121,8 @@ class Solution(Versioned):
             The data of the fit. Classical errors of a normal-equation fit need none.
         cov
             "classical", "HC0" to "HC3", or "cluster".
-        groups : (m,)
-            Each row's cluster; for a scan, a column's name.
+        groups : (m,), or a pair of those
+            Each row's cluster; for a scan, a column's name. A pair clusters two ways.
         backend
             What reads the data, as for `solve`.
         """
@@ -162,6 +175,8 @@ class Solution(Versioned):
             predictor=predictor,
             shapes=self._shapes,
             names=self.feature_names or tuple(f"x{j}" for j in range(len(self.coef))),
+            target_names=self._target_names,
+            encoding=self._encoding,
             loss=np.atleast_1d(self.loss),
             penalty=penalty.value(predictor.theta[1:]),
             is_penalised=penalty.is_active,

@@ -104,6 +104,7 @@ cupy = _module(
     **{name: on_device(getattr(np, name)) for name in _AS_IN_NUMPY.split()},
     __version__="(emulated)",
     ndarray=ndarray,
+    add=SimpleNamespace(at=lambda *arrays: np.add.at(*map(device_arrays.unwrap, arrays))),
     asarray=_asarray,
     empty=_empty,
     from_dlpack=_from_dlpack,

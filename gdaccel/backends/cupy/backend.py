@@ -21,8 +21,8 @@ from gdaccel.backends.cupy.sweep import Sweep, can_sweep
 from gdaccel.backends.cupy.transfer import Transfer, float_bytes, float_dtype
 from gdaccel.backends.host import DLPACK_HOST_DEVICES, adopt_on_host, is_row_major
 from gdaccel.core.batched import BatchedPasses
-from gdaccel.core.rows import Array, Floats, Rows, is_on_host, spans
-from gdaccel.core.sums import ColumnSums, Gram, S, Slope
+from gdaccel.core.rows import Array, Floats, Integers, Rows, is_on_host, spans
+from gdaccel.core.sums import ClusterSums, ColumnSums, Gram, S, Slope
 from gdaccel.core.updates import Updates
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -141,6 +141,22 @@ class CupyBackend(BlockwiseBackend):
     project = _on_card(BlockwiseBackend.project)
     scatter = _on_card(BlockwiseBackend.scatter)
     leave_one_out = _on_card(BlockwiseBackend.leave_one_out)
+
+    @_on_card
+    def block_cluster_sums(
+        self, rows: Rows, shift: Floats, theta: Floats, codes: Integers, count: int
+    ) -> ClusterSums:
+        if rows.on_host:  # sending them takes longer than summing them
+            return super().block_cluster_sums(rows, shift, theta, codes, count)
+        xp, placed = self.xp, self.to_device(codes)
+
+        def sum_by_cluster(factors: Array, values: Array) -> Array:
+            sums = xp.zeros((count, values.shape[1]))
+            xp.add.at(sums, placed, factors[:, None] * values)
+            return sums
+
+        sums = portable.cluster_sums(xp, rows, self.to_device(shift), self.to_device(theta), sum_by_cluster)
+        return ClusterSums(*map(self.to_host, sums))
 
     @_on_card
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:

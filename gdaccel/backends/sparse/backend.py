@@ -8,12 +8,14 @@ import numpy as np
 
 from gdaccel.backends import portable
 from gdaccel.backends.blockwise import BlockwiseBackend
+from gdaccel.backends.clusters import sparse_cluster_sums
 from gdaccel.backends.portable import weigh
 from gdaccel.backends.sparse.split import Split, full_columns, sampled_rows
 from gdaccel.core.rows import Array, Floats, Integers, Rows, spans
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import (
     FLOAT64_ROUNDING,
+    ClusterSums,
     ColumnSums,
     Gram,
     HeldOut,
@@ -29,6 +31,7 @@ from gdaccel.core.updates import Updates
 _FEWEST_ENTRIES_PER_COLUMN = 8
 # From this many directions, robust errors try a Gram matrix before products with every direction.
 _FEWEST_SANDWICHED = 128
+_CLUSTERED_ENTRIES = 1 << 22
 _LARGEST_SANDWICH_ERROR = 1e-9
 
 
@@ -162,6 +165,15 @@ class SparseBackend(BlockwiseBackend):
         reweighted = (rows._replace(w=each if rows.on_host else self.to_device(each)) for each in weights)
         return Scatter(
             tally, squares, np.array([self._sandwich(each, shift, basis) for each in reweighted]), saturated
+        )
+
+    def cluster_sums(
+        self, rows: Rows, shift: Floats, theta: Floats, codes: Integers, count: int
+    ) -> ClusterSums:
+        length = 1 + rows.X.row_length + np.count_nonzero(shift) + theta.shape[1]
+        return merged(
+            sparse_cluster_sums(rows.take(span).map(self.to_host), shift, theta, codes[span], count)
+            for span in spans(0, rows.size, max(1, int(_CLUSTERED_ENTRIES / length)))
         )
 
     def squared_lengths(self, rows: Rows, shift: Floats, basis: Floats) -> Floats:

@@ -1,66 +1,73 @@
-"""Sums each cluster's scores, for clustered standard errors."""
+"""The middle of a clustered covariance, from the sum of each cluster's scores."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy import sparse
 
-from gdaccel.backends import portable
-from gdaccel.backends.integers import on_host, shifted_values
+from gdaccel.backends import get_backend
+from gdaccel.backends.clusters import compacted
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Integers, Rows, spans
-from gdaccel.core.sums import Scatter
+from gdaccel.core.sparse import SparseMatrix
+from gdaccel.core.sums import ClusterSums, Scatter
 from gdaccel.sources.labelled import Labelled
 
 _BLOCK_VALUES = 1 << 18
-
-
-class Clustered(NamedTuple):
-    scatter: Scatter
-    clusters: int  # those with a positive weight
+# From this many clusters for each direction, sparse scores are multiplied before they are whitened.
+_FEWEST_MULTIPLIED = 4
 
 
 @dataclass
 class _Totals:
-    """Σ w r z of each cluster. They are kept on the host, where the labels are."""
+    """They are kept on the host, where the labels are."""
 
-    scores: Floats  # (k, clusters, n + 1)
-    present: NDArray[np.bool_]
-    tally: Floats
-    squares: Floats
+    present: NDArray[np.bool_]  # which clusters have a positive weight
+    sums: ClusterSums | None = None
 
-    def add(self, block: Rows, codes: Integers, shift: Floats, theta: Floats) -> None:
-        X, Y = np.split(shifted_values(block, np.append(shift, theta[0])), [len(shift)], axis=1)
-        residual = X @ theta[1:] - Y
-        weighted = residual if block.w is None else residual * block.w[:, None]
-        self.tally += portable.tally(np, block)
-        self.squares += (weighted * residual).sum(axis=0)
-        self.present[codes if block.w is None else codes[block.w > 0]] = True
-        order = np.argsort(codes)
-        starts = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1))
-        members = codes[order[starts[:-1]]]
-        for total, values in zip(self.scores, weighted[order].T.astype(np.float64, order="C"), strict=True):
-            total[members, 0] += np.add.reduceat(values, starts[:-1])
-            total[members, 1:] += csr_array((values, order, starts), (len(members), block.size)) @ X
+    def add(self, backend: Backend, rows: Rows, codes: Integers, shift: Floats, theta: Floats) -> None:
+        count = len(self.present)
+        self.present[codes if rows.w is None else codes[backend.to_host(rows.w) > 0]] = True
+        if self.sums is None or isinstance(rows.X, SparseMatrix):
+            part = backend.cluster_sums(rows, shift, theta, codes, count)
+            self.sums = part if self.sums is None else self.sums.merge(part)
+        else:
+            members, codes, count = compacted(codes, count)
+            self.sums.add_at(members, backend.cluster_sums(rows, shift, theta, codes, count))
 
 
-def cluster_scatter(groups: Labelled, shift: Floats, theta: Floats, basis: Floats) -> Clustered:
-    """One ordered pass."""
-    count, k = len(groups.labels), theta.shape[1]
-    require_bytes(8 * count * theta.size, f"the sums of {count:,} clusters")
+def cluster_scatter(
+    clusters: Labelled, targets: slice, shift: Floats, theta: Floats, basis: Floats
+) -> tuple[Scatter, int]:
+    """One ordered pass. Also gives the number of clusters with a positive weight."""
+    count = len(clusters.labels)
+    if not clusters.source.schema.sparse:
+        require_bytes(8 * count * theta.size, f"the sums of {count:,} clusters")
 
     def step(backend: Backend, rows: Rows, codes: Integers, totals: _Totals) -> _Totals:
-        for span in spans(0, rows.size, max(1, _BLOCK_VALUES // rows.width)):
-            totals.add(on_host(backend, rows.take(span)), codes[span], shift, theta)
+        with backend.scope():
+            totals.add(backend, rows.with_targets(targets), codes, shift, theta)
         return totals
 
-    empty = _Totals(np.zeros((k, count, len(theta))), np.zeros(count, dtype=bool), np.zeros(3), np.zeros(k))
-    totals = groups.fold(step, empty)
-    outer = np.zeros((k, basis.shape[1], basis.shape[1]))
-    for span in spans(0, count, max(len(theta), _BLOCK_VALUES // theta.size)):
-        scores = totals.scores[:, span] @ basis
-        outer += scores.mT @ scores
-    return Clustered(Scatter(totals.tally, totals.squares, outer, 0), int(totals.present.sum()))
+    totals = clusters.fold(step, _Totals(np.zeros(count, dtype=bool)))
+    assert totals.sums is not None
+    outer = np.array([_outer(scores, basis) for scores in totals.sums.scores])
+    return Scatter(totals.sums.tally, totals.sums.squares, outer, 0), int(totals.present.sum())
+
+
+def _outer(scores: Any, basis: Floats) -> Floats:
+    """Σ uᵀu, where u = score · basis."""
+    (count, width), d = scores.shape, basis.shape[1]
+    if sparse.issparse(scores) and count > _FEWEST_MULTIPLIED * d:
+        # With a residual of 1 in every row, the scatter pass gives just that sum.
+        rows, zeros = Rows(SparseMatrix.from_scipy(scores), np.ones((count, 1))), np.zeros((width + 1, 1))
+        backend = get_backend("numpy").for_block(rows.X)
+        return backend.scatter(rows, zeros[1:, 0], zeros, np.pad(basis, ((1, 0), (0, 0))), 0).outer[0]
+    outer = np.zeros((d, d))
+    for span in spans(0, count, max(width, _BLOCK_VALUES // width)):
+        whitened = scores[span] @ basis
+        outer += whitened.T @ whitened
+    return outer

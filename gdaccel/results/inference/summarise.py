@@ -1,18 +1,24 @@
 """Decides what a fit's summary can say, and reads the rows only if it must."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gdaccel.core.encoding import listing
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice
 from gdaccel.core.sums import FLOAT32_ROUNDING
-from gdaccel.inputs.opening import open_labelled, open_source
+from gdaccel.inputs.clusterings import open_clusterings
+from gdaccel.inputs.opening import open_source
+from gdaccel.results.inference import notes
+from gdaccel.results.inference.covariance import FactoredCovariance
 from gdaccel.results.inference.estimate import Estimate
-from gdaccel.results.inference.identification import identified, whitened
-from gdaccel.results.inference.sandwich import LEVERAGE_POWERS, measure_sandwich
+from gdaccel.results.inference.identification import Identification
+from gdaccel.results.inference.robust import robust_errors
+from gdaccel.results.inference.sandwich import LEVERAGE_POWERS, Sandwich
 from gdaccel.results.inference.statistics import Statistics
 from gdaccel.results.inference.summary import Summary
 from gdaccel.solvers.descent.stochastic import SGD
@@ -23,33 +29,6 @@ from gdaccel.sources.labelled import Labelled
 
 COVARIANCES = ("classical", *LEVERAGE_POWERS, "cluster")
 
-_PENALISED = (
-    "No standard errors: a penalty or a bound pulls the coefficients away from least squares, so the usual "
-    "errors and tests would be wrong. Fit with l2=0, l1=0 and no bounds to get them."
-)
-_UNCONVERGED = (
-    "No standard errors: descent did not converge to the least-squares solution, which is what they "
-    "describe. Run more epochs, or use the normal equation."
-)
-_NO_FREEDOM = "No standard errors: the data has too few rows for this many coefficients."
-_UNIDENTIFIED = (
-    "Not identified: these columns are constant or linearly dependent, so other values of their "
-    "coefficients fit equally well. Drop the redundant columns to get their standard errors."
-)
-_SATURATED = (
-    "Some coefficients rest on a row with a leverage of 1, whose residual is zero whatever its variance, "
-    "so they have no {cov} error."
-)
-_NO_WALD = (
-    "No F test: the {cov} covariance of the slopes is singular, as it is when there are too few clusters "
-    "or a coefficient rests on a single cluster or row."
-)
-_DESCENT = "Descent stops near the least-squares optimum; t, p and the intervals are about the optimum."
-_ROUGH = (
-    "These standard errors come from float32 products, with a relative error below {error:.0e}. "
-    "Pass X and y for full accuracy."
-)
-
 
 def summarise(
     fit: Estimate, X: Any, y: Any, cov: str, groups: Any, sample_weight: Any, backend: str | Backend
@@ -59,22 +38,24 @@ def summarise(
         raise ValueError('cov="cluster" and groups go together: give both or neither')
     if X is None and not (y is None and sample_weight is None):
         raise TypeError("X is required with y or sample_weight")
-    source = clustered = None
+    source, clusterings = None, []
     if X is not None:
-        data = X, y, sample_weight, backend
-        clustered = None if groups is None else open_labelled(*data, groups, "groups")
-        source = _checked(fit, open_source(*data) if clustered is None else clustered.source)
+        clusterings = [] if groups is None else open_clusterings(X, y, sample_weight, backend, groups)
+        source = clusterings[0].source if clusterings else open_source(X, y, sample_weight, backend)
+        _require_same_shape(fit, source)
     with np.errstate(all="ignore"):
-        if fit.is_penalised or fit.converged is False:
-            return _describe(fit, source, cov, _PENALISED if fit.is_penalised else _UNCONVERGED)
-        return _infer(fit, source, cov, clustered)
+        if not (fit.is_penalised or fit.converged is False):
+            return _infer(fit, source, cov, clusterings)
+        if source is not None and _lacks_statistics(fit):
+            fit = _with_moments(fit, source)
+        return _without_errors(fit, cov, notes.PENALISED if fit.is_penalised else notes.UNCONVERGED)
 
 
-def _checked(fit: Estimate, source: Source) -> Source:
+def _require_same_shape(fit: Estimate, source: Source) -> None:
     schema, statistics = source.schema, fit.statistics
     fit.predictor.require_columns(source)
     if statistics is None:
-        return source
+        return
     if statistics.weighted != schema.weighted:
         raise ValueError(
             "this fit was weighted, so its summary needs the same sample_weight with X and y"
@@ -83,126 +64,133 @@ def _checked(fit: Estimate, source: Source) -> Source:
         )
     if not schema.weighted and source.size not in (None, statistics.rows):
         raise ValueError(f"X has {source.size:,} rows, but the model was fitted to {statistics.rows:,}")
-    return source
 
 
-def _describe(fit: Estimate, source: Source | None, cov: str, reason: str) -> Summary:
-    """The estimates and how well they fit, with no errors."""
-    shapes, statistics, theta = fit.shapes, fit.statistics, fit.theta
-    n, unknown = len(theta) - 1, np.full(theta.shape[1], np.nan)
-    rows, variance = (None, unknown) if statistics is None else (statistics.rows, statistics.target_variance)
-    unexplained = np.maximum(2 * (fit.loss - fit.penalty), 0)
-    if statistics is None and source is not None:
-        spread = measure_variances(source, fit.fit_intercept)
-        rows, variance = spread.rows, spread.variance[n:]
-        measured = fit.predictor.mean_square(source, spread.mean[:n])
-        _require_same_data(fit, spread.noise[:n], variance, measured + (2 * fit.loss - unexplained))
+def _lacks_statistics(fit: Estimate) -> bool:
+    """Without the features' means, a constant among them cannot be found."""
+    return fit.statistics is None or (fit.statistics.true_mean is None and not fit.fit_intercept)
+
+
+def _with_moments(fit: Estimate, source: Source) -> Estimate:
+    """Enough for R². Only the search for a constant among the features needs their covariance."""
+    problem = Problem.unpenalised(source, fit.fit_intercept)
+    moments = measure_variances(source, True) if fit.fit_intercept else problem.variances
+    fit = fit._replace(statistics=Statistics.of_moments(problem, moments))
+    fit.require_same_data(fit.predictor.mean_square(source, fit.measured.mean))
+    return fit
+
+
+def _infer(fit: Estimate, source: Source | None, cov: str, clusterings: Sequence[Labelled]) -> Summary:
+    descended = fit.statistics is None
+    if source is None and (descended or cov != "classical"):
+        subject = "the standard errors of a descent fit" if cov == "classical" else f"{cov} standard errors"
+        raise ValueError(f"{subject} need the data: pass the X and y that the model was fitted to")
+    if source is None or not (_lacks_statistics(fit) or fit.measured.is_rough):
+        return _with_errors(fit, source, cov, clusterings)
+
+    problem = Problem.unpenalised(source, fit.fit_intercept, allows_rough=False)
+    exact = exact_fit(problem)
+    fit = fit._replace(statistics=Statistics.of(problem, problem.factorisation))
+    fit.require_same_data(
+        fit.predictor.mean_square(source, fit.measured.mean) if descended else 2 * exact.loss
+    )
+    allowed = SGD.excess_allowed * exact.loss + 1e-20 * fit.measured.target_variance
+    if fit.converged is None and np.any(fit.loss - exact.loss > allowed):
+        return _without_errors(fit, cov, notes.UNCONVERGED)
+    optimum = fit._replace(predictor=fit.predictor._replace(theta=exact.theta), loss=exact.loss)
+    summary, theta = _with_errors(optimum, source, cov, clusterings), fit.shapes.to_user(fit.theta)
+    if descended:
+        return replace(summary, theta=theta, notes=(*summary.notes, notes.DESCENT))
+    return replace(summary, theta=theta, optimum=theta)
+
+
+def _without_errors(fit: Estimate, cov: str, reason: str) -> Summary:
+    """The estimates, and how well they fit."""
+    shapes, statistics, unknown = fit.shapes, fit.statistics, np.full(len(fit.loss), np.nan)
+    variance, theta = unknown if statistics is None else statistics.target_variance, shapes.to_user(fit.theta)
     return Summary(
         names=("intercept", *fit.names) if fit.fit_intercept else fit.names,
-        theta=shapes.to_user(theta),
-        optimum=shapes.to_user(theta),
-        std_error=shapes.to_user(np.full(theta.shape, np.nan)),
+        theta=theta,
+        optimum=theta,
+        std_error=np.full(theta.shape, np.nan),
         identified=None,
         cov=cov,
-        rows=rows,
+        rows=None if statistics is None else statistics.rows,
         clusters=None,
         df_model=np.nan,
         df_residual=np.nan,
-        r_squared=shapes.per_target(np.where(variance > 0, 1 - unexplained / variance, np.nan)),
+        centred=fit.fit_intercept if statistics is None else statistics.has_constant,
+        r_squared=shapes.per_target(np.where(variance > 0, 1 - fit.mean_square / variance, np.nan)),
         adj_r_squared=shapes.per_target(unknown),
         residual_std=shapes.per_target(unknown),
         f=shapes.per_target(unknown),
         notes=(reason,),
+        _target_names=fit.target_names,
+        _encoding=fit.encoding,
     )
 
 
-def _infer(fit: Estimate, source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
-    statistics = fit.statistics
-    if source is None and (statistics is None or cov != "classical"):
-        subject = "the standard errors of a descent fit" if cov == "classical" else f"{cov} standard errors"
-        raise ValueError(f"{subject} need the data: pass the X and y that the model was fitted to")
-    if source is None or (statistics is not None and statistics.rounding < FLOAT32_ROUNDING):
-        return _with_errors(fit, source, cov, clustered)
-
-    problem = Problem.unpenalised(source, fit.fit_intercept, allows_rough=False)
-    exact, remeasured = exact_fit(problem), Statistics.of(problem, problem.factorisation)
-    descended, variance = statistics is None, remeasured.target_variance
-    measured = fit.predictor.mean_square(source, remeasured.mean) if descended else 2 * exact.loss
-    _require_same_data(fit, remeasured.noise, variance, measured)
-    fit = fit._replace(statistics=remeasured)
-    if not descended:
-        return _with_errors(fit, source, cov, clustered)
-    if fit.converged is None and np.any(
-        fit.loss - exact.loss > SGD.excess_allowed * exact.loss + 1e-20 * variance
-    ):
-        return _describe(fit, None, cov, _UNCONVERGED)
-    optimum = fit._replace(predictor=fit.predictor._replace(theta=exact.theta), loss=exact.loss)
-    summary = _with_errors(optimum, source, cov, clustered)
-    return replace(summary, theta=fit.shapes.to_user(fit.theta), notes=(*summary.notes, _DESCENT))
-
-
-def _with_errors(fit: Estimate, source: Source | None, cov: str, clustered: Labelled | None) -> Summary:
+def _with_errors(fit: Estimate, source: Source | None, cov: str, clusterings: Sequence[Labelled]) -> Summary:
     """For a fit at the optimum, with its statistics."""
-    statistics, theta, shapes = fit.statistics, fit.theta, fit.shapes
-    assert statistics is not None
-    plain, basis = _describe(fit, None, cov, _NO_FREEDOM), statistics.inverse_root
-    if basis is None or (freedom := statistics.rows - basis.shape[1] - fit.fit_intercept) < 1:
+    statistics, shapes, freedom = fit.measured, fit.shapes, fit.df_residual
+    plain = _without_errors(fit, cov, notes.NO_FREEDOM)
+    if not freedom:
         return plain
-    unexplained = 2 * fit.loss
-    explained, notes, clusters = np.maximum(statistics.target_variance - unexplained, 0), [], None
-    if statistics.rounding >= FLOAT32_ROUNDING:
-        # The difference above would be mostly rounding when little is explained.
-        explained = (whitened(basis, theta[1:]) ** 2).sum(axis=0)
-        notes.append(_ROUGH.format(error=statistics.rounding))
-    known = identified(statistics, basis)
+    identification, is_exact = Identification(statistics), fit.is_exact
+    known, slopes = identification.identified, statistics.rows - freedom - statistics.has_constant
+    unexplained, explained = fit.mean_square, _explained_variance(fit, identification)
+    sandwich, middles, found = None, None, list[str]()
     if cov == "classical":
-        variance = _classical_variance(statistics, basis)[:, None] * unexplained / freedom
-        f = explained / unexplained * freedom / (basis.shape[1] or np.nan)
+        middles = unexplained / freedom
+        variance = np.outer(_inverse_hessian_diagonal(identification), middles)
+        f = explained / (slopes or np.nan) / middles
     else:
         assert source is not None
-        sandwich = measure_sandwich(
-            source, statistics, fit.predictor.theta_at(statistics.mean), fit.fit_intercept, cov, clustered
-        )
-        measured = sandwich.mean_square if sandwich.rows == statistics.rows else np.inf
-        _require_same_data(fit, statistics.noise, statistics.target_variance, measured)
-        variance, f, clusters = (
-            sandwich.variance,
-            sandwich.wald(whitened(basis, theta[1:])),
-            sandwich.clusters,
-        )
-        if np.isnan(variance[known]).any():
-            notes.append(_SATURATED.format(cov=cov))
-        elif basis.shape[1] and np.isnan(f).any():
-            notes.append(_NO_WALD.format(cov=cov))
-    if not known.all():
-        notes.append(_UNIDENTIFIED)
+        sandwich = Sandwich(fit, source, cov, clusterings)
+        variance, f, middles, found = robust_errors(sandwich, identification.whitened(fit.theta[1:]), known)
+    variance[:, is_exact], f[is_exact] = 0, np.nan
+    variance[~known] = np.nan
     left = np.where(statistics.target_variance > 0, unexplained / (explained + unexplained), np.nan)
+    clusters = sandwich.clusters[:2] if sandwich else []
     return replace(
         plain,
-        std_error=shapes.to_user(np.where(known[:, None], np.sqrt(variance), np.nan)),
+        std_error=shapes.to_user(np.sqrt(variance)),
         identified=known[1 - fit.fit_intercept :],
-        clusters=clusters,
-        df_model=basis.shape[1],
+        clusters=clusters[0] if len(clusters) == 1 else tuple(clusters) or None,
+        df_model=slopes,
         df_residual=freedom,
         r_squared=shapes.per_target(1 - left),
-        adj_r_squared=shapes.per_target(1 - left * (statistics.rows - fit.fit_intercept) / freedom),
-        residual_std=shapes.per_target(np.sqrt(unexplained * statistics.rows / freedom)),
+        adj_r_squared=shapes.per_target(1 - left * (slopes + freedom) / freedom),
+        residual_std=shapes.per_target(np.sqrt(unexplained * statistics.rows / freedom) * ~is_exact),
         f=shapes.per_target(f),
-        notes=tuple(notes),
+        notes=(*_remarks(fit), *found, *[notes.UNIDENTIFIED] * (not known.all())),
+        _relative_error=statistics.rounding * statistics.is_rough,
+        _factors=FactoredCovariance(statistics, fit.fit_intercept, middles),
+        _sandwich=sandwich if middles is None else None,
     )
 
 
-def _classical_variance(statistics: Statistics, basis: Floats) -> Floats:
-    """The diagonal of the inverse Hessian."""
-    return np.append(1 + ((statistics.mean @ basis) ** 2).sum(), (basis**2).sum(axis=1))
+def _inverse_hessian_diagonal(identification: Identification) -> Floats:
+    statistics = identification.statistics
+    return np.append(1 + ((statistics.mean @ statistics.basis) ** 2).sum(), identification.lengths**2)
 
 
-def _require_same_data(fit: Estimate, noise: Floats, variance: Floats, twice_loss: Any) -> None:
-    """The loss on the given rows must be the fit's own, to rounding."""
-    theta = abs(fit.theta)
-    rounding = 8 * noise @ theta[1:] + 1e-14 * theta[0] + 1e-6 * np.sqrt(variance)
-    if np.any(abs(np.sqrt(twice_loss) - np.sqrt(2 * fit.loss)) > rounding + 1e-6 * np.sqrt(2 * fit.loss)):
-        raise ValueError(
-            "this is not the data that the model was fitted to: its summary needs the same X and y, "
-            "and the same sample_weight if the fit was weighted"
+def _explained_variance(fit: Estimate, identification: Identification) -> Floats:
+    statistics = fit.measured
+    explained = np.maximum(statistics.target_variance - fit.mean_square, 0)
+    if not statistics.is_rough or statistics.has_constant != fit.fit_intercept:
+        return explained
+    # y's variance is rough too, so that difference is mostly rounding when little is explained.
+    fitted = (identification.whitened(fit.theta[1:]) ** 2).sum(axis=0)
+    is_closer = statistics.rounding * fitted < FLOAT32_ROUNDING * statistics.target_variance
+    return np.where(is_closer, fitted, explained)
+
+
+def _remarks(fit: Estimate) -> list[str]:
+    remarks = [notes.ROUGH.format(error=fit.measured.rounding)] if fit.measured.is_rough else []
+    if len(exact := np.flatnonzero(fit.is_exact)):
+        names = [fit.target_names[j] if fit.target_names else str(j) for j in exact]
+        remarks.append(
+            notes.EXACT_FIT.format(of="" if len(fit.loss) == 1 else f" of target {listing(names)}")
         )
+    return remarks

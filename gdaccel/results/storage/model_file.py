@@ -136,6 +136,8 @@ def _statistics(record: Record, n: int, k: int) -> Statistics:
         weighted=record.flag("weighted"),
         mean=record.floats("mean", (n,)),
         mean_low=record.floats("mean_low", (n,)),
+        true_mean=record.floats("true_mean", (n + k,)) if record.has("true_mean") else None,
+        has_constant=record.flag("has_constant"),
         noise=record.floats("noise", (n,), least=0),
         target_variance=record.floats("target_variance", (k,), least=0),
         inverse_root=record.floats("inverse_root", (n, None)) if record.has("inverse_root") else None,

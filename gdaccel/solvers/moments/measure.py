@@ -111,6 +111,7 @@ def _well_shifted(
         mean_low=low,
         variance=variance,
         precision=schema.precision,
+        dropped_mean=None if centred else totals / weight,
         **(_covariances(sums, offset, inflation) if isinstance(sums, Gram) else {}),
     )
     if moments.magnitude.min() < SMALLEST_MAGNITUDE and not schema.partial:

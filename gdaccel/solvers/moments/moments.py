@@ -43,6 +43,7 @@ class Moments:
     is_rough: bool = False  # whether they were made of float32 products
     products: Floats | None = None
     root: Floats | None = None
+    dropped_mean: Floats | None = None  # the means that moments about zero leave out, where they are known
 
     @property
     def features(self) -> int:
@@ -154,6 +155,9 @@ class Moments:
             precision=np.maximum(heavy.precision, light.precision),
             rounding=max(heavy.rounding, light.rounding),
             is_rough=heavy.is_rough or light.is_rough,
+            dropped_mean=None
+            if heavy.dropped_mean is None or light.dropped_mean is None
+            else shares[0] * heavy.dropped_mean + shares[1] * light.dropped_mean,
         )
         return joint._summing([(shares[0], heavy), (shares[1], light)], (shares[0] * shares[1]) ** 0.5 * gap)
 
@@ -162,7 +166,8 @@ class Moments:
         if not self.centred:
             return self
         zeros = np.zeros_like(self.mean)
-        return replace(self, centred=False, mean=zeros, mean_low=zeros)._summing([(1.0, self)], self.mean)
+        moved = replace(self, centred=False, mean=zeros, mean_low=zeros, dropped_mean=self.mean)
+        return moved._summing([(1.0, self)], self.mean)
 
     def with_root(self, root: Floats) -> "Moments":
         """With these second moments instead. `root` may be overwritten."""
@@ -172,7 +177,8 @@ class Moments:
     def reordered(self, columns: Integers) -> "Moments":
         """An R factor with its columns [x, y] in this order."""
         assert self.root is not None
-        vectors = {name: getattr(self, name)[columns] for name in ("mean", "mean_low", "variance")}
+        names = ["mean", "mean_low", "variance", *["dropped_mean"] * (self.dropped_mean is not None)]
+        vectors = {name: getattr(self, name)[columns] for name in names}
         precision = self.precision[columns[: self.features]]
         return replace(self, **vectors, precision=precision, root=self.root[:, columns])
 

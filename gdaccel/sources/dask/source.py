@@ -155,6 +155,18 @@ class LabelledDask:
         return self.source.chain(partial(_labelled_step, step, self.argument), state)
 
 
+class CrossedDask:
+    """Labelled by the pairs of labels that occur, which takes one read to find."""
+
+    def __init__(self, first: LabelledDask, second: LabelledDask) -> None:
+        self.source = first.source
+        self._pairs = partial(_pair_codes, first.argument, second.argument, len(second.labels))
+        self.labels = self.source.chain(partial(_add_pairs, self._pairs), np.zeros(0, dtype=np.int64))
+
+    def fold(self, step: LabelledStep[State], state: State) -> State:
+        return self.source.chain(partial(_crossed_step, step, self._pairs, self.labels), state)
+
+
 def _named(names: list[str], *parts: Any) -> dict[str, Any]:
     return dict(zip(names, parts, strict=True))
 
@@ -220,6 +232,29 @@ def _labelled_step(
     return step(source.backend, source.rows, reader.codes(block[argument], argument), state)
 
 
+def _pair_codes(first: str, second: str, count: int, reader: BlockReader, block: Any) -> Integers:
+    return reader.codes(block[first], first) * count + reader.codes(block[second], second)
+
+
+def _add_pairs(
+    pairs: Callable[..., Integers], seen: Integers, reader: BlockReader, _: int, block: Any
+) -> Integers:
+    return np.union1d(seen, pairs(reader, block))
+
+
+def _crossed_step(
+    step: LabelledStep[State],
+    pairs: Callable[..., Integers],
+    labels: Integers,
+    state: State,
+    reader: BlockReader,
+    number: int,
+    block: Any,
+) -> State:
+    source = reader.open(number, block)
+    return step(source.backend, source.rows, labels.searchsorted(pairs(reader, block)), state)
+
+
 def _is_empty(block: dict[str, Any]) -> bool:
     if len({part.shape[0] for part in block.values()}) > 1:
         raise _UnequalBlocksError
@@ -235,8 +270,8 @@ def map_rows(function: Callable[[Any], Any], X: Any, trailing: tuple[int, ...]) 
     from dask.array import blockwise
 
     return blockwise(
-        _on_whole_rows, "ik"[: 1 + len(trailing)], function, None, X, "ij"[: X.ndim],
-        new_axes=dict(zip("k", trailing, strict=False)), meta=meta, token="predict",
+        _on_whole_rows, "ikl"[: 1 + len(trailing)], function, None, X, "ij"[: X.ndim],
+        new_axes=dict(zip("kl", trailing, strict=False)), meta=meta, token="predict",
     )  # fmt: skip
 
 
