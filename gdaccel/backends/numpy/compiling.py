@@ -103,5 +103,5 @@ def _type_of(argument: Any, is_input: bool) -> Any:
 @cache
 def _source_digest() -> str:
     shared = [Path(str(module.__file__)) for module in (order, doubled, arithmetic)]
-    files = [*sorted(Path(__file__).parent.glob("*.py")), *shared]
+    files = [*sorted(Path(__file__).parent.rglob("*.py")), *shared]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]

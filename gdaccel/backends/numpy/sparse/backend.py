@@ -99,6 +99,11 @@ class NumpySparseBackend(SparseBackend):
             return super().doubled_gradient(rows, shift, theta)
         return _load("doubled").doubled_gradient(rows, shift, theta)
 
+    def squared_lengths(self, rows: Rows, shift: Floats, basis: Floats) -> Floats:
+        if self._compiles(rows.X):
+            return _load("leverage").squared_lengths(self.split(rows, shift), basis)
+        return super().squared_lengths(rows, shift, basis)
+
     def predict(self, X: Array, theta: Floats) -> Array:
         if theta.shape[1] <= _MOST_FUSED_TARGETS and self._compiles(X):
             return _load("gradient").predict(X, theta)
