@@ -22,8 +22,7 @@ TRIALS: list[tuple[str, tuple[int, ...], str, tuple[Any, ...]]] = [
     ("gram", (4, 8), "widest_narrow_gram", (10, 0)),
     ("gradient", (16, 100, 256), "slow_float64_lane_columns", (16, 8)),
     ("gram", (64, 128, 170, 256), "widest_fixed_gram", (176, 0, 264)),
-    ("gram", (100, 256, 390), "widest_tensor_gram", (400, 0)),
-    ("gram", (256, 512), "widest_tiled_gram", (528, 0)),
+    ("gram", (100, 256, 512, 1000), "widest_tiled_gram", (528, 0)),
     ("gram", (600, 1000), "strip_columns", (128, 64, 256, 1024)),
     ("gram", (600, 1000), "panel_values", (1 << 24, 1 << 22, 1 << 26)),
 ]

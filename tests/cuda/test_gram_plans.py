@@ -23,7 +23,7 @@ def shared_bytes(shape, plan, is_tensor):
 @pytest.mark.parametrize(
     ("real", "widest"),
     [
-        ("tensor", Tuning.widest_tensor_gram),
+        ("tensor", Tuning.widest_tiled_gram),
         (FIXED_POINT, Tuning.widest_fixed_gram),
         ("double", Tuning.widest_tiled_gram),
         ("float", 2 * Tuning.widest_tiled_gram),

@@ -74,7 +74,7 @@ def test_strided_views_are_read_in_place(tuned, view):
 @pytest.mark.parametrize("on_host", [True, False], ids=["host", "device"])
 @pytest.mark.parametrize("n", [3, 175])
 def test_other_dtypes_pass_in_many_blocks(tuned, n, on_host):
-    backend = tuned(panel_values=3000, staging_bytes=40_000, widest_tensor_gram=99, widest_tiled_gram=99)
+    backend = tuned(panel_values=3000, staging_bytes=40_000, widest_tiled_gram=99)
     rows, shift, theta = make_rows(1100 + 9000 // n, n)
     rows = Rows(rows.X.astype("i2"), rows.Y.astype("f2"), rows.X[:, 0] > shift[0])
     check_passes(backend, rows if on_host else rows.map(backend.to_device), rows, shift, theta)

@@ -8,7 +8,7 @@ from gdaccel.backends.cupy.gram import choose_route
 from gdaccel.core.rows import Rows
 from tests.cuda.cases import assert_close, make_rows, shape_name
 from tests.cuda.test_kernels import check_passes, shifted
-from tests.oracles import conditioned, qr_theta, scaled_error
+from tests.oracles import conditioned, objective, qr_theta, scaled_error
 
 
 def gram_error(result, rows, shift):
@@ -134,3 +134,21 @@ def test_a_constant_column_does_not_bring_back_float64_products(slow_card, monke
     fit = gd.solve(X, y, backend=backend)
     assert (roughs, fit.rank) == ([True], 14)
     assert scaled_error(X[:, 2:], fit.coef[2:], qr_theta(X[:, 2:], y)[1:]) < 2e-7
+
+
+@pytest.mark.parametrize(("offset", "is_centred"), [(3, False), (1e5, True)])
+def test_refinement_centres_the_rows_only_where_their_offset_matters(
+    slow_card, monkeypatch, rng, offset, is_centred
+):
+    backend, X, shifts = (
+        slow_card(widest_fixed_gram=0),
+        (rng.normal(size=(2000, 16)) + offset).astype("f4"),
+        [],
+    )
+    y, gradient = (X.sum(axis=1) + rng.normal(size=2000)).astype("f4"), backend.gradient
+    monkeypatch.setattr(backend, "gradient", lambda *a: (shifts.append(a[1].any()), gradient(*a))[1])
+    fit, truth = gd.solve(X, y, backend=backend), qr_theta(X, y)
+    assert shifts == [is_centred]
+    np.testing.assert_allclose(fit.coef, truth[1:], rtol=1e-9)
+    assert fit.intercept == pytest.approx(truth[0], abs=1e-9 * offset)
+    assert fit.loss == pytest.approx(objective(X, y, truth), rel=1e-9)

@@ -36,8 +36,7 @@ def choose_route(card: Card, rows: Rows, *, rough: bool) -> Route:
     is_single = rows.X.dtype.type is np.float32
     pays = is_single or width >= tuning.narrowest_rough_gram
     real = "float" if rough and pays and card.slow_float64 else "double"
-    widest = tuning.widest_tensor_gram if card.float64_tensor_cores else tuning.widest_tiled_gram
-    widest *= 2 if is_single and real == "float" else 1
+    widest = tuning.widest_tiled_gram * (2 if is_single and real == "float" else 1)
     if width > widest or rows.Y.shape[1] > tuning.most_fused_targets:
         return Route("gram_panel", real)
     if real == "float":

@@ -92,7 +92,7 @@ def tensor_plan(shape: Shape) -> Plan:
     # Neighbouring threads store neighbouring cells, and a pitch of 4 mod 8 spreads a fragment over the banks.
     cells = _cell_bytes(shape, _SHARED_BYTES) // 8
     registers = 8 * patches + 16
-    if shape.by_rows:
+    if shape.by_rows or cells < columns * (8 + 4):  # the other way leaves no room for 8 rows
         tile = _tile(shape, cells // (8 * sets + 4), registers)
         pitches, size = (8 * sets + 4, 1), tile.rows * (8 * sets + 4)
     else:

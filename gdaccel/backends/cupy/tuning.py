@@ -20,11 +20,12 @@ class Tuning:
     # Widths are those of [1, X, Y].
     widest_narrow_gram: int = 10
     widest_fixed_gram: int = 176
-    widest_tensor_gram: int = 400  # at most 408, for shared memory
-    widest_tiled_gram: int = 528  # at most 576; twice this where data and products are float32
+    widest_tiled_gram: int = (
+        528  # at most 576, for shared memory; twice this where data and products are float32
+    )
     narrowest_rough_gram: int = 14  # for float64 data
     strip_columns: int = 128  # cuBLAS multiplies strips of the upper triangle, a multiple of this high
-    smallest_card_factor: int = 640  # a smaller matrix is factored on the host, sooner than it travels
+    smallest_card_factor: int = 500  # a smaller matrix is factored on the host, sooner than it travels
     panel_values: int = 1 << 24  # also the block of the portable passes
 
     sweep_form: SweepForm | None = None  # None chooses by the estimates below

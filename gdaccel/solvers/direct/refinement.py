@@ -27,6 +27,7 @@ _DITHER = 1 + 2.0**-30
 # With this few values a doubled pass costs next to nothing, so every digit is refined.
 _SMALL_VALUES = 2048
 _MOST_STEPS = 12
+_MOST_GROWTH = 1000.0  # in a gradient's rounding, for the sake of speed
 # The cancellation that a long double can bear and still give the last digit: none, on some platforms.
 _EXTENDED_MARGIN = EPS / float(np.finfo(np.longdouble).eps) / 8
 
@@ -114,9 +115,7 @@ class Refinement:
         for count in range(_MOST_STEPS):
             is_on_trial = noise > BOUND_SLACK and not use_doubled
             start = np.concatenate([theta[:1], theta[1:] * _DITHER]) if is_on_trial and count else theta
-            point = self.problem.evaluate(
-                start, self.centre, precision="doubled" if use_doubled else "float64"
-            )
+            point = self._evaluate(start, noise, doubled=use_doubled)
             if use_doubled and not is_mean_checked:
                 is_mean_checked = True
                 self._measure_mean_low(point)
@@ -141,6 +140,19 @@ class Refinement:
         high, low = doubled.dot(np, np.concatenate([[1.0], -self.centre])[:, None], point.theta)
         theta[0] = high + (low - (step[0] - self.centre @ step[1:]))
         return theta, loss, converged
+
+    def _evaluate(self, theta: Floats, noise: float, *, doubled: bool) -> Point:
+        """Centring is a third of the work on a card with little float64, so it is skipped where safe."""
+        problem, moments, n = self.problem, self.moments, len(self.centre)
+        if not (doubled or problem.source.backend.on_cpu):
+            # By how much that enlarges the terms of the gradient, and those of a residual.
+            offsets = (moments.magnitude[:n] / (moments.deviation[:n] + 1e-300))[moments.varied]
+            terms = abs(self.centre) @ abs(theta[1:]) + moments.magnitude[n:]
+            growth = max(offsets.max(initial=1), (terms / (self._size(theta) + 1e-300)).max())
+            if growth < _MOST_GROWTH and growth * noise < 0.1:
+                point = problem.evaluate(moved(theta, -self.centre), problem.origin)
+                return Point(theta, point.loss, point.gradient_at(self.centre), self.centre, point.weight)
+        return problem.evaluate(theta, self.centre, precision="doubled" if doubled else "float64")
 
     def _measure_mean_low(self, point: Point) -> None:
         """The intercept's rounding is a constant residual, which passes into β through the means' error.
