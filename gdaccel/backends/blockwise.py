@@ -12,6 +12,7 @@ from gdaccel.backends import portable
 from gdaccel.backends.batched.passes import PortablePasses
 from gdaccel.backends.clusters import compacted, sum_by_code
 from gdaccel.core.batched import BatchedPasses
+from gdaccel.core.buckets import Buckets
 from gdaccel.core.protocols import Algebra
 from gdaccel.core.rows import Array, Floats, Integers, Rows, is_on_host, spans
 from gdaccel.core.sparse import SparseMatrix
@@ -80,6 +81,28 @@ class BlockwiseBackend(ABC):
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         return self.reduce(portable.gram, rows, max(self.block_rows(rows), _FEWEST_GRAM_ROWS), shift)
+
+    def sketch(self, rows: Rows, shift: Floats, depth: int, *, rough: bool = False) -> Gram:
+        buckets, n = Buckets.deal(rows.size, depth), rows.X.shape[1]
+        size = min(buckets.count, max(1, self.block_rows(rows) // len(buckets.turns)))
+        together = size * -(-max(_FEWEST_GRAM_ROWS, 2 * n) // size)
+
+        def of_buckets(span: slice) -> Gram:
+            # Each part has the same shape, so that it is compiled only once.
+            members = (
+                buckets.members(first + np.arange(size)) for first in range(span.start, span.stop, size)
+            )
+            sums = self.xp.concatenate([self.bucket_sums(rows, placed, *each) for each in members])
+            own = Rows(sums[:, : n + 1], sums[:, n + 1 :])
+            return self.gram(own, np.zeros(len(shift) + 1), rough=rough)
+
+        with self.scope():
+            placed = self.to_device(shift)
+            return merged(map(of_buckets, spans(0, buckets.count, together)))
+
+    def bucket_sums(self, rows: Rows, shift: Array, members: Integers, signs: Array) -> Array:
+        block = rows.take(members.ravel() if rows.on_host else self.to_device(members.ravel()))
+        return portable.bucket_sums(self.xp, block.map(self.to_device), shift, self.to_device(signs))
 
     def project(self, rows: Rows, shift: Floats, directions: Floats) -> Projection:
         size = max(self.block_rows(rows), min(directions.shape[1], _FEWEST_GRAM_ROWS))
@@ -172,7 +195,9 @@ class BlockwiseBackend(ABC):
         """The updates with their shift and basis on the device."""
         if updates.basis is None:
             return updates
-        return updates._replace(shift=self.to_device(updates.shift), basis=self.to_device(updates.basis))
+        deflation = None if updates.deflation is None else self.to_device(updates.deflation)
+        shift, basis = self.to_device(updates.shift), self.to_device(updates.basis)
+        return updates._replace(shift=shift, basis=basis, deflation=deflation)
 
     def gather(self, rows: Rows, updates: Updates, span: slice) -> Rows:
         """The rows at these positions of the epoch, on the device."""
@@ -216,7 +241,9 @@ class BlockwiseBackend(ABC):
 
     def _terms(self, rows: Rows, updates: Updates, span: slice) -> tuple[Array, Array, Array]:
         block = self.gather(rows, updates, span)
-        Z = portable.design(self.xp, block.X, updates.constant, updates.shift, updates.basis)
+        Z = portable.design(
+            self.xp, block.X, updates.constant, updates.shift, updates.basis, updates.deflation
+        )
         shares = self.to_device(row_shares(updates, span))
         return Z, block.Y, shares if block.w is None else shares * block.w
 

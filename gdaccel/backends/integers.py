@@ -16,7 +16,7 @@ _SAMPLED_ROWS = 16
 # Of the magnitude. In a wider range, rounding moves a value by under a billionth of that range.
 _NARROW_RANGE = 1e-7
 # Each takes the rows and then a shift. Those of the second kind go on with θ, whose first row shifts y.
-_SHIFTED_PASSES = ("moments", "gram", "project", "leave_one_out")
+_SHIFTED_PASSES = ("moments", "gram", "sketch", "project", "leave_one_out")
 _RESIDUAL_PASSES = (
     "gradient",
     "gradients",

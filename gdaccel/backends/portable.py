@@ -55,6 +55,17 @@ def gram(xp: Any, rows: Rows, shift: Array, rough: bool = False) -> Gram:
     )
 
 
+def bucket_sums(xp: Any, rows: Rows, shift: Array, signs: Array) -> Array:
+    """Σ sign · √w · [x − shift, 1, y − shift] for each bucket. `rows` has a row for each entry of `signs`."""
+    n, (count, depth) = rows.X.shape[1], signs.shape
+    factors = signs.astype("float64")
+    if rows.w is not None:
+        factors = factors * xp.sqrt(rows.w.astype("float64")).reshape(count, depth)
+    X, Y = ((part - by).reshape(count, depth, -1) for part, by in ((rows.X, shift[:n]), (rows.Y, shift[n:])))
+    sums = [(factors[:, None] @ X)[:, 0], factors.sum(axis=1, keepdims=True), (factors[:, None] @ Y)[:, 0]]
+    return xp.concatenate(sums, axis=1)
+
+
 def project(xp: Any, rows: Rows, shift: Array, directions: Array) -> Projection:
     X = rows.X - shift
     projected = _fitted(X, directions) + directions[0]
@@ -170,10 +181,19 @@ def predict(xp: Any, X: Array, theta: Array) -> Array:
     return _fitted(X, theta) + theta[0]
 
 
-def design(xp: Any, X: Array, constant: Array, shift: Array | None, basis: Array | None) -> Array:
+def design(
+    xp: Any,
+    X: Array,
+    constant: Array,
+    shift: Array | None,
+    basis: Array | None,
+    deflation: Array | None = None,
+) -> Array:
     """The rows z that `Updates` describes."""
     if basis is not None:
         X = (X - shift) * basis if basis.ndim == 1 else (X - shift) @ basis
+    if deflation is not None:
+        X = X - (X @ deflation) @ deflation.T
     return with_constant(xp, X, constant)
 
 

@@ -76,6 +76,12 @@ class Backend(Protocol):
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:
         """`rough` allows float32 or fixed-point products, where they save more than a pass takes."""
 
+    def sketch(self, rows: Rows, shift: Floats, depth: int, *, rough: bool = False) -> Gram:
+        """The `gram` of buckets that each add about `depth` of the rows ±√w [x − shift, 1, y − shift].
+
+        So the constant is one more feature, the last. `core.buckets` deals the rows.
+        """
+
     def project(self, rows: Rows, shift: Floats, directions: Floats) -> Projection: ...
 
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:

@@ -13,7 +13,8 @@ class Updates(NamedTuple):
         θ ← θ − rate · (weight_scale · Σ_B w zᵀ(z·θ − y) / |B| + decay ∘ θ)
 
     where z = [constant, x]. With a `shift`, z = [constant, (x − shift) · basis] instead; a 1-D basis
-    stands for a diagonal one.
+    stands for a diagonal one. With a `deflation` V as well, whose columns are orthogonal, that product is
+    multiplied by I − V Vᵀ.
     """
 
     order: RowOrder
@@ -25,6 +26,7 @@ class Updates(NamedTuple):
     weight_scale: float
     shift: Floats | None = None
     basis: Floats | None = None
+    deflation: Floats | None = None
 
     @property
     def size(self) -> int:

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Source
-from gdaccel.core.rows import Floats
+from gdaccel.core.rows import Floats, Rows, is_on_host
 from gdaccel.core.sums import Slope
 from gdaccel.solvers.moments.factorisation import Factorisation, factorise
-from gdaccel.solvers.moments.inverse_hessian import InverseHessian, diagonal_inverse, exact_inverse
 from gdaccel.solvers.moments.measure import is_wide, measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.penalty import Penalty
 
 # Past these sizes, descent works without an n × n matrix or a copy of wide data.
 _MOST_FACTORED_FEATURES = 4096
+_MOST_FACTORED_SPARSE_FEATURES = 200
 _MOST_FACTORED_WIDE_VALUES = 1 << 23
 
 Precision: TypeAlias = Literal["float64", "extended", "doubled"]
@@ -33,31 +33,51 @@ class Point(NamedTuple):
     gradient: Floats  # (n + 1, k)
     shift: Floats  # (n,)
     weight: float  # Σ w
+    excess: Floats | None = None  # no less than J minus its minimum, where the solver knows that
 
     def theta_at(self, shift: Floats | float) -> Floats:
         return moved(self.theta, shift - self.shift)
 
     def gradient_at(self, shift: Floats | float) -> Floats:
+        """Not a copy, if the shift is this point's own."""
+        if shift is self.shift:
+            return self.gradient
         gradient = self.gradient.copy()
         gradient[..., 1:, :] += (self.shift - shift)[:, None] * gradient[..., :1, :]
         return gradient
 
+    def at(self, shift: Floats) -> "Point":
+        return self._replace(theta=self.theta_at(shift), gradient=self.gradient_at(shift), shift=shift)
+
     def where(self, keep: NDArray[np.bool_], other: "Point") -> "Point":
         """This point for the targets to keep, and the other for the rest."""
+        if keep.all():
+            return self
         theta, loss, gradient = (
             np.where(keep, own, alternative) for own, alternative in zip(self[:3], other[:3], strict=True)
         )
         return Point(theta, loss, gradient, self.shift, self.weight)
 
     def as_run(self) -> "Point":
-        return Point(self.theta[None], self.loss[None], self.gradient[None], self.shift, self.weight)
+        return Point(self.theta[None], self.loss[None], self.gradient[None], *self[3:])
 
 
 def moved(theta: Floats, distance: Floats) -> Floats:
     """The same fit, with its intercept taken this much further along x."""
     theta = theta.copy()
-    theta[..., 0, :] += distance @ theta[..., 1:, :]
+    theta[..., 0, :] += dot(distance[:, None], theta[..., 1:, :])
     return theta
+
+
+def dot(a: Floats, b: Floats) -> Floats:
+    """For each target. BLAS would wake threads, which then slow the next pass."""
+    return np.asarray(np.einsum("...ik,...ik->...k", a, b))
+
+
+def without_targets(rows: Rows, count: int) -> Rows:
+    """With this many targets of zeros."""
+    on_host = is_on_host(rows.Y)
+    return rows._replace(Y=np.broadcast_to(0.0, (rows.size, count)) if on_host else rows.Y[:, :count] * 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +128,14 @@ class Problem:
         sums: Slope = self.source.sum(lambda backend, rows: getattr(backend, name)(rows, shift, theta))
         return self._point(sums, theta, shift)
 
+    def curvature(self, direction: Floats, shift: Floats) -> Point:
+        """One pass with y = 0, whose gradient is the Hessian times the direction. Nothing cancels."""
+        k = direction.shape[1]
+        sums = self.source.sum(
+            lambda backend, rows: backend.gradient(without_targets(rows, k), shift, direction)
+        )
+        return self._point(sums, direction, shift)
+
     def evaluate_run(self, thetas: Floats, shift: Floats, *, loss_only: bool = False) -> Point:
         """One pass for a stack of θ. With `loss_only`, the gradients mean nothing."""
         (count, d, k), abreast = thetas.shape, thetas.swapaxes(0, 1).reshape(thetas.shape[1], -1)
@@ -125,6 +153,8 @@ class Problem:
     @property
     def can_factor(self) -> bool:
         """Whether the exact Hessian is cheap enough for descent to use."""
+        if self.source.schema.sparse:
+            return self.features <= _MOST_FACTORED_SPARSE_FEATURES
         if is_wide(self.source):
             return (self.source.size or 0) * self.features <= _MOST_FACTORED_WIDE_VALUES
         return self.features <= _MOST_FACTORED_FEATURES
@@ -159,24 +189,15 @@ class Problem:
     @property
     def known_moments(self) -> Moments | None:
         """Those that a solver has needed so far, if any."""
-        return self._measured.get("moments")
-
-    @cached_property
-    def variances(self) -> Moments:
-        """The means and variances, with the covariances only if descent can use them."""
-        return self.moments if self.can_factor else measure_variances(self.source, self.fit_intercept)
+        return self._measured.get("moments") or self._measured.get("variances")
 
     @property
-    def centre(self) -> Floats:
-        return self.variances.mean[: self.features]
-
-    @cached_property
-    def preconditioner(self) -> InverseHessian:
-        """For descent: the exact inverse Hessian where that is affordable, and its diagonal otherwise."""
-        variances = self.variances  # first, so that the factorisation is of the same moments
-        if self.can_factor:
-            return exact_inverse(self.factorisation, self.penalty.l2)
-        return diagonal_inverse(variances, self.penalty.l2)
+    def variances(self) -> Moments:
+        """The means and variances. The covariances may be missing."""
+        if self.known_moments is None or self.known_moments.is_rough:
+            self._measured["variances"] = measure_variances(self.source, self.fit_intercept)
+        known: Moments = self._measured.get("variances") or self._measured["moments"]
+        return known
 
     @cached_property
     def decay(self) -> Floats:

@@ -51,6 +51,10 @@ class Sweep:
         self.mixing = None
         if basis is not None and basis.ndim == 2:
             self.mixing = transfer.upload(block_diag(1.0, basis, np.eye(self.k + _EXTRA_COLUMNS)), np.float64)
+        self.deflation = None
+        if updates.deflation is not None:
+            padding = (1, self.k + _EXTRA_COLUMNS), (0, 0)
+            self.deflation = transfer.upload(np.pad(updates.deflation, padding), np.float64)
         self.height = card.tuning.panel_values // (rows.width + _EXTRA_COLUMNS) // self.batch * self.batch
         form = form or card.tuning.sweep_form or self._fastest_form(min(self.height, updates.size))
         self.form: SweepForm = "one block" if form == "maps" and not self._maps_fit() else form
@@ -109,6 +113,8 @@ class Sweep:
             *map(float, (updates.constant, updates.weight_scale)),
             panel,
         )
+        if self.deflation is not None:
+            panel -= (panel @ self.deflation) @ self.deflation.T
         return panel if self.mixing is None else panel @ self.mixing
 
     def _advance(self, panel: Array, thetas: Array) -> Array:

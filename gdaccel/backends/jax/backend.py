@@ -123,6 +123,11 @@ class JaxBackend(BlockwiseBackend):
             return self.reduce(_rough_gram, rows, _ROUGH_BLOCK_ROWS, shift)
         return super().gram(rows, shift)
 
+    def bucket_sums(self, rows: Rows, shift: Array, members: Array, signs: Array) -> Array:
+        if rows.on_host:
+            return compiled.bucket_sums(rows.take(members.ravel()).map(self.to_device), None, shift, signs)
+        return compiled.bucket_sums(rows, members.ravel(), shift, signs)
+
     def gradient(self, rows: Rows, shift: Floats, theta: Floats) -> Slope:
         is_narrow = self.on_cpu and rows.width <= narrow.WIDEST_GRADIENT and theta.shape[1] == 1
         run = (differentiated if self.autodiff else narrow if is_narrow else portable).gradient
@@ -198,7 +203,9 @@ class JaxBackend(BlockwiseBackend):
             index = compiled.row_numbers(order.sampling, size, span.start, order.m, order.window, order.keys)
         if rows.on_host:
             rows, index = rows.take(np.asarray(index)).map(self.to_device), None
-        return compiled.terms(rows, index, shares, updates.constant, updates.shift, updates.basis)
+        return compiled.terms(
+            rows, index, shares, updates.constant, updates.shift, updates.basis, updates.deflation
+        )
 
     def _staged(self, rows: Rows, size: int) -> Rows:
         """Host rows on the device, padded with zero-weight rows so that few sizes are ever compiled."""

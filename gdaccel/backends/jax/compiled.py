@@ -60,6 +60,11 @@ def row_numbers(
 
 
 @jax.jit
+def bucket_sums(rows: Rows, index: Array | None, shift: Array, signs: Array) -> Array:
+    return portable.bucket_sums(jnp, rows if index is None else rows.take(index), shift, signs)
+
+
+@jax.jit
 def terms(rows: Rows, index: Array | None, shares: Array, *design: Array) -> tuple[Array, Array, Array]:
     """The rows z, their targets and their shares of their batch."""
     X, Y, w = rows if index is None else rows.take(index)

@@ -87,6 +87,12 @@ class NumpyBackend(BlockwiseBackend):
             return _load("fused").gram(rows, shift, rough)
         return super().gram(rows, shift)
 
+    def sketch(self, rows: Rows, shift: Floats, depth: int, *, rough: bool = False) -> Gram:
+        X = rows.X
+        if self._compiles(rows.size * rows.width) and is_native_float(X) and X.itemsize in X.strides:
+            return _load("sketch").sketch(rows, shift, depth, rough)
+        return super().sketch(rows, shift, depth, rough=rough)
+
     def project(self, rows: Rows, shift: Floats, directions: Floats) -> Projection:
         if self._fuses(rows.size, directions):
             return _load("fused").project(rows, shift, directions)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gdaccel.backends.host import is_row_major
 from gdaccel.backends.numpy.fused import UNWEIGHTED
+from gdaccel.backends.numpy.preconditioned import BatchSweep, Deflation
 from gdaccel.backends.numpy.rowwise import LOOKAHEAD
 from gdaccel.backends.numpy.simd import LANES
 from gdaccel.backends.numpy.sweep import Sweep, gather, row_numbers
@@ -14,12 +15,20 @@ from gdaccel.core.updates import Epochs, Updates
 _BLOCK_VALUES = 1 << 17
 _BLOCK_ROWS = (256, 1 << 15)
 _CACHED_VALUES = 1 << 19
+# From these sizes, multiplying a batch's gradient by the basis beats multiplying its rows.
+_FEWEST_BATCH_ROWS, _FEWEST_BATCH_FEATURES = 32, 32
 
 
 def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
     """Other threads gather the coming blocks while this one steps."""
+    readable, basis = is_native_float(rows.X) and is_row_major(rows.X), updates.basis
+    is_long = updates.batch_size >= _FEWEST_BATCH_ROWS and len(theta) > _FEWEST_BATCH_FEATURES
+    if readable and is_long and basis is not None and basis.ndim == 2:
+        index = row_numbers(updates.order, updates.span)
+        return BatchSweep(updates).run(rows.X, index, *_outcomes(rows, index), updates, theta)
     state, (fewest, most) = Sweep(updates, theta), _BLOCK_ROWS
-    in_place = updates.basis is None and is_native_float(rows.X) and is_row_major(rows.X)
+    in_place = readable and basis is None
+    deflation = Deflation(updates) if basis is not None and basis.ndim == 1 else None
     if in_place and updates.order.sampling != "cyclic":
         # Loading a short row as one vector would wait for a cache line that holds none of it.
         in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _CACHED_VALUES
@@ -30,13 +39,16 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
 
     def prepare(span: slice) -> tuple[Array, Array, Floats, Floats]:
         index = row_numbers(updates.order, span)
-        Y = _gather(rows.Y, index)
-        weights = UNWEIGHTED if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
+        Y, weights = _outcomes(rows, index)
         if in_place:
             return rows.X, index, Y, weights
-        X = _gather(rows.X, index, updates.shift)
-        if updates.basis is not None:
-            X = _times(X, updates.basis, alone=not fills_cores)
+        if deflation is not None and readable:
+            X = deflation.gather(rows.X, index)
+        elif deflation is not None:
+            X = deflation.gather(_gather(rows.X, index), np.arange(len(index)).clip(max=len(Y) - 1))
+        else:
+            X = _gather(rows.X, index, updates.shift)
+            X = X if basis is None else _times(X, basis, alone=not fills_cores)
         return X, consecutive, Y, weights
 
     pieces = list(spans(updates.span.start, updates.span.stop, block))
@@ -60,10 +72,13 @@ def sweep_epochs(rows: Rows, epochs: Epochs, theta: Floats) -> Floats:
     return thetas
 
 
+def _outcomes(rows: Rows, index: Integers) -> tuple[Floats, Floats]:
+    """The targets and the weights, in this order."""
+    return _gather(rows.Y, index), UNWEIGHTED if rows.w is None else _gather(rows.w[:, None], index)[:, 0]
+
+
 def _times(X: Floats, basis: Floats, *, alone: bool) -> Floats:
     """`alone` multiplies a stack of slices, each so small that BLAS keeps it on this thread."""
-    if basis.ndim == 1:
-        return X * basis
     height = UNTHREADED_PRODUCTS // max(1, basis.size) if alone else len(X)
     whole, result = len(X) - len(X) % height, np.empty((len(X), basis.shape[1]))
     stacks = (array[:whole].reshape(whole // height, height, array.shape[1]) for array in (X, result))

@@ -23,7 +23,7 @@ LOOKAHEAD = 128
 CHAINED = 4
 
 
-def _across(X: Buffer, visit: Callable[[Value, Callable[[Value], Value]], None]) -> None:
+def across(X: Buffer, visit: Callable[[Value, Callable[[Value], Value]], None]) -> None:
     """Calls visit(column, read) for each vector of a row; read(row) gives it as float64, zero-padded."""
     n = X.shape[1]
     done = Variable(n.like(0))
@@ -41,14 +41,14 @@ def _prefetch_ends(X: Buffer, rows: list[Value]) -> None:
         X.prefetch(row, (X.shape[1] - 1) | (LANES - 1))
 
 
-def _row_group(size: int, *, consecutive: bool) -> Any:
+def _row_group(size: int, *, consecutive: bool, shifted: bool = False) -> Any:
     """For the `size` rows at index[at:], while they are in the first cache:
 
         residuals[at:] += (X[rows] − shift) · beta
         sums += (weights[at:] ∘ residuals[at:]) · (X[rows] − shift), unless `sums` is empty
 
-    `shift`, `beta` and `sums` are padded with zeros to whole vectors. Only `consecutive` rows are shifted,
-    and for them `index` is just the first row's number.
+    `shift`, `beta` and `sums` are padded with zeros to whole vectors. `shift` is read only if `shifted`.
+    For `consecutive` rows, `index` is just the first row's number.
     """
 
     def emit(
@@ -60,7 +60,7 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
         dots = [Variable(beta.zeros()) for _ in rows]
 
         def values(j: Value, read: Callable[[Value], Value]) -> list[Value]:
-            return [read(row) - shift.vector(j) if consecutive else read(row) for row in rows]
+            return [read(row) - shift.vector(j) if shifted else read(row) for row in rows]
 
         def prefetch(j: Value, part: int, parts: int) -> None:
             """A share of the coming rows in each loop, so that memory is never idle."""
@@ -81,9 +81,9 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
         if consecutive:
             for comparison, parts in (("==", 1), ("!=", 2)):
                 with when(sums.shape[0], comparison, 0):
-                    _across(X, partial(multiply, parts))
+                    across(X, partial(multiply, parts))
         else:
-            _across(X, partial(multiply, 2))
+            across(X, partial(multiply, 2))
             _prefetch_ends(X, coming)
         residual = totals([dot.value for dot in dots]) + residuals.vector(at, lanes=size)
         residuals.store(residual, at)
@@ -98,14 +98,16 @@ def _row_group(size: int, *, consecutive: bool) -> Any:
             sums.store(total, j)
 
         with when(sums.shape[0], ">", 0):
-            _across(X, accumulate)
+            across(X, accumulate)
 
     return vectorised(emit)
 
 
-add_consecutive_rows = _row_group(LANES, consecutive=True)
+add_consecutive_rows = _row_group(LANES, consecutive=True, shifted=True)
 add_rows = _row_group(LANES, consecutive=False)
 add_row = _row_group(1, consecutive=False)
+add_shifted_rows = _row_group(LANES, consecutive=False, shifted=True)
+add_shifted_row = _row_group(1, consecutive=False, shifted=True)
 
 
 @vectorised
@@ -134,7 +136,7 @@ def step_rows(
         added = totals([each.value for each in sums])
         return [added.pick([lane] * LANES) for lane in range(len(sums))]
 
-    _across(X, multiply)
+    across(X, multiply)
     _prefetch_ends(X, coming)
     fitted, coupling = spread_totals(dots), dict(zip(pairs, spread_totals(products), strict=True))
     unit, offset = constant.spread(), intercept.vector(0)
@@ -156,4 +158,4 @@ def step_rows(
             total = factor.times_plus(read(row), total)
         theta.store(total, j)
 
-    _across(X, update)
+    across(X, update)

@@ -32,7 +32,7 @@ def row_numbers(row_order: order.RowOrder, span: slice) -> Integers:
 def gather(A: Array, index: Integers, shift: Floats) -> Floats:
     """A[index] − shift, for an index from `row_numbers`."""
     result = np.empty((len(index) - LOOKAHEAD, A.shape[1]))
-    _gather(A, index, _rows_ahead(A), shift, result)
+    _gather(A, index, rows_ahead(A), shift, result)
     return result
 
 
@@ -61,13 +61,13 @@ class Sweep:
         updates, work = self._updates, np.empty((3, len(Y)))
         for target, state in enumerate(self._targets):
             _advance(
-                X, self._rates, index, _rows_ahead(X), self._done, updates.size, int(updates.batch_size),
+                X, self._rates, index, rows_ahead(X), self._done, updates.size, int(updates.batch_size),
                 float(updates.constant), float(updates.weight_scale), Y, target, weights, work, *state,
             )  # fmt: skip
         self._done += len(Y)
 
 
-def _rows_ahead(A: Array) -> int:
+def rows_ahead(A: Array) -> int:
     return min(LOOKAHEAD - LANES, max(LANES, _PREFETCH_BYTES // max(1, A.shape[1] * A.itemsize)))
 
 

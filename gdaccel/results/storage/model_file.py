@@ -123,10 +123,11 @@ def _bounds(record: Record, n: int) -> tuple[Any, Any]:
 
 def _history(record: Record, shape: tuple[int, ...]) -> History:
     epochs = record.floats("epochs", (None,), least=0)
-    if not len(epochs) or (epochs % 1).any() or epochs.max() > 2**53:
-        raise record.error("epochs", "a list of whole numbers")
+    if not len(epochs) or epochs[-1] % 1 or epochs.max() > 2**53:
+        raise record.error("epochs", "a list that ends with a whole number")
+    counted = epochs if (epochs % 1).any() else epochs.astype(np.int64)
     loss = record.floats("loss", (len(epochs), *shape[1:]), finite=False)
-    return History(epochs.astype(np.int64), loss, record.floats("theta", (len(epochs), *shape), finite=False))
+    return History(counted, loss, record.floats("theta", (len(epochs), *shape), finite=False))
 
 
 def _statistics(record: Record, n: int, k: int) -> Statistics:

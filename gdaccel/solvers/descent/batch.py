@@ -14,7 +14,7 @@ from gdaccel.solvers.descent.conjugate import conjugate_steps
 from gdaccel.solvers.descent.loop import Descent, Run
 from gdaccel.solvers.descent.proximal import proximal_fit
 from gdaccel.solvers.descent.schedules import Schedule, rates_for
-from gdaccel.solvers.descent.stopping import StopTest, settled
+from gdaccel.solvers.descent.stopping import StopTest, near_optimum
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.problem import Point, Problem
@@ -36,8 +36,8 @@ class BatchGD(Descent):
     Parameters
     ----------
     learning_rate
-        A number or a schedule gives the textbook algorithm on the data as it is. "auto" whitens the
-        features and searches each line exactly.
+        A number or a schedule gives the textbook algorithm on the data as it is. "auto" takes
+        preconditioned conjugate directions, and searches each line exactly.
     max_epochs
         An epoch is one update.
     tol
@@ -68,15 +68,18 @@ class BatchGD(Descent):
             return proximal_fit(self, problem, controls, precomputes=precomputes)
         return super().solve(problem, controls)
 
-    def stop_test(self, problem: Problem, first: Point) -> StopTest | None:
-        if self.stated_rate is None and self.tol == "auto" and not problem.can_factor:
-            return settled(problem, first)
-        return super().stop_test(problem, first)
+    def stop_test(self, run: Run) -> StopTest | None:
+        if run.automatic and self.tol == "auto":
+            return near_optimum(run.preconditioner, run.first, self.excess_allowed, probes=False)
+        return super().stop_test(run)
 
     def iterate(self, run: Run) -> Iterator[Point]:
         problem, first = run.problem, run.first
         if self.stated_rate is None:
-            return (point.as_run() for point in conjugate_steps(problem, first))
+            start = run.preconditioner.start(first)
+            return map(
+                Point.as_run, conjugate_steps(run.preconditioner, start, measured=self.needs_true_gradient)
+            )
         if self._precomputes(problem):
             return _steps_on_gram(problem, first, self.stated_rate, self.first_update, self.max_epochs)
         return _steps_on_rows(problem, first, self.stated_rate, self.first_update)

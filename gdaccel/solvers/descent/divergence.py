@@ -74,7 +74,7 @@ class DivergenceWatch:
 
 def largest_eigenvalue(problem: Problem) -> float:
     """Of the unpenalised Hessian; where that matrix is too large to form, its trace, which is no smaller."""
-    n, moments = problem.features, problem.variances
+    n, moments = problem.features, problem.moments if problem.can_factor else problem.variances
     if not problem.can_factor:
         return float(problem.fit_intercept + (moments.variance[:n] + moments.mean[:n] ** 2).sum())
     if not moments.is_wide:

@@ -3,26 +3,38 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from gdaccel.core.history import History
 from gdaccel.core.settings import require_count, require_number
+from gdaccel.solvers.descent.choice import choose_preconditioner
 from gdaccel.solvers.descent.divergence import DivergenceWatch
+from gdaccel.solvers.descent.preconditioner import Preconditioner
 from gdaccel.solvers.descent.recorder import Recorder
 from gdaccel.solvers.descent.schedules import Schedule
 from gdaccel.solvers.descent.stopping import StopTest, gradient_below, near_optimum
+from gdaccel.solvers.descent.trace import Trace
 from gdaccel.solvers.problem import Point, Problem
 from gdaccel.solvers.solver import Controls, Fit, Solver
 
 
-class Run(NamedTuple):
-    """What a solver's steps are given."""
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What a solver's steps and its stop test are given."""
 
     problem: Problem
     first: Point
+    automatic: bool  # whether the rate is
     report: Callable[[float], None]  # takes the epochs done, with a fraction for the one under way
     watched: bool  # whether a callback waits for each epoch
+    trace: Trace | None  # takes θ after each update
+
+    @cached_property
+    def preconditioner(self) -> Preconditioner:
+        return choose_preconditioner(self.problem, automatic=self.automatic)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,13 +75,22 @@ class Descent(Solver):
     def needs_random_access(self) -> bool:
         return False
 
+    @property
+    def records_updates(self) -> bool:
+        return False
+
+    @property
+    def needs_true_gradient(self) -> bool:
+        """Whether the stop test looks at the gradient, so that one carried from step to step will not do."""
+        return not (self.tol is None or _is_auto(self.tol))
+
     def solve(self, problem: Problem, controls: Controls) -> Fit:
         source = problem.source.resident(random_access=self.needs_random_access)
         return _descend(self, replace(problem, source=source), controls)
 
-    def stop_test(self, problem: Problem, first: Point) -> StopTest | None:
+    def stop_test(self, run: Run) -> StopTest | None:
         if isinstance(self.tol, str):
-            return near_optimum(problem, first, self.excess_allowed)
+            return near_optimum(run.preconditioner, run.first, self.excess_allowed, probes=True)
         return None if self.tol is None else gradient_below(self.tol)
 
 
@@ -85,15 +106,21 @@ def _descend(solver: Descent, problem: Problem, controls: Controls) -> Fit:
         if progress is not None:
             progress(epochs, solver.max_epochs)
 
-    is_done = solver.stop_test(problem, first)
+    batch_size = solver.rows_per_update(problem.source.size or 1)
+    trace = Trace(problem, batch_size) if solver.records_updates else None
+    given = Run(problem, first, solver.stated_rate is None, report, callback is not None, trace)
+    is_done = solver.stop_test(given)
     recorder = Recorder(first.theta, first.loss)
     watch = None
     if solver.stated_rate is not None:
-        batch_size = solver.rows_per_update(problem.source.size or 1)
         watch = DivergenceWatch(problem, first, solver.stated_rate, batch_size, solver.first_update)
+
+    def recorded() -> History:
+        return recorder.history() if trace is None else trace.between(recorder.history())
+
     converged = is_done is not None and bool(is_done(first.as_run())[0])
     stopped = False
-    runs = solver.iterate(Run(problem, first, report, watched=callback is not None))
+    runs = solver.iterate(given)
     while not (converged or stopped) and recorder.epoch < solver.max_epochs:
         run = next(runs)
         thetas, count = run.theta_at(0.0), min(len(run.loss), solver.max_epochs - recorder.epoch)
@@ -110,9 +137,9 @@ def _descend(solver: Descent, problem: Problem, controls: Controls) -> Fit:
         recorder.add(thetas[:sound], run.loss[:sound])
         if sound < count:
             assert watch is not None
-            raise watch.error(recorder.history())
+            raise watch.error(recorded())
         report(recorder.epoch)
-    history = recorder.history()
+    history = recorded()
     if converged or stopped:
         return Fit.ending(history, None if is_done is None else converged)
     if watch is not None:

@@ -41,8 +41,8 @@ class ProximalGD(Descent):
     def rows_per_update(self, rows: int) -> int:
         return rows
 
-    def stop_test(self, problem: Problem, first: Point) -> StopTest | None:
-        penalty, tol = problem.penalty, self.tol
+    def stop_test(self, run: Run) -> StopTest | None:
+        penalty, tol = run.problem.penalty, self.tol
         if tol is None:
             return None
 

@@ -1,5 +1,7 @@
 """Keeps a descent's history within a fixed amount of memory."""
 
+import math
+
 import numpy as np
 
 from gdaccel.core.history import History
@@ -9,13 +11,18 @@ _MOST_VALUES = 1 << 21
 _FEWEST_ENTRIES = 16
 
 
+def capacity_for(shape: tuple[int, ...]) -> int:
+    """The most entries in a history, for a θ of this shape."""
+    return max(_FEWEST_ENTRIES, _MOST_VALUES // (math.prod(shape) + 64))
+
+
 class Recorder:
     """Keeps every `stride`-th epoch and the last, and doubles the stride whenever that is too many."""
 
     def __init__(self, theta: Floats, loss: Floats) -> None:
         self.epoch = 0
         self._stride = 1
-        self._capacity = max(_FEWEST_ENTRIES, _MOST_VALUES // (theta.size + 64))
+        self._capacity = capacity_for(theta.shape)
         self._last = (np.zeros(1, dtype=np.int64), loss[None], theta[None])
         self._parts: list[tuple[Integers, Floats, Floats]] = [self._last]
         self._entries = 1

@@ -1,6 +1,6 @@
 """Tests of whether descent is done. Each takes a run of epochs and answers for every one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -8,15 +8,14 @@ from numpy.typing import NDArray
 
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.descent.conjugate import conjugate_steps
+from gdaccel.solvers.descent.preconditioner import Diagonal, Preconditioner
 from gdaccel.solvers.moments.moments import EPS
-from gdaccel.solvers.problem import Point, Problem
+from gdaccel.solvers.problem import Point
 
 StopTest: TypeAlias = Callable[[Point], NDArray[np.bool_]]
 
 # A perfect fit has J = 0, which no relative test reaches; this share of y's variance stands in.
 _PERFECT_FIT = 1e-20
-# A diagonal preconditioner understates the excess by up to the condition number, hence so small a share.
-_SETTLED = 1e-16
 # At most this many for each epoch, so that `max_epochs` bounds the work.
 _PROBE_STEPS = 32
 
@@ -25,63 +24,63 @@ def gradient_below(tol: float) -> StopTest:
     return lambda run: (np.linalg.norm(run.gradient_at(0.0), axis=-2) < tol).all(axis=-1)
 
 
-def excess(problem: Problem, point: Point) -> Floats:
-    """J minus its minimum, for each target. Exact unless the preconditioner is only diagonal."""
-    gradient, inverse = point.gradient_at(problem.centre), problem.preconditioner
-    twice = (gradient * inverse.newton_step(gradient)).sum(axis=-2)
-    if problem.penalty.is_active:
-        twice += problem.penalty.l2 * (inverse.idle_part(point.theta[..., 1:, :]) ** 2).sum(axis=-2)
-    return twice / 2
+def near_optimum(preconditioner: Preconditioner, first: Point, share: float, *, probes: bool) -> StopTest:
+    """Whether J is shown to exceed its minimum by at most this share of it, whatever the units of X and y.
+
+    `probes` is for a solver whose own gradient never gets small enough for a diagonal's bound.
+    """
+    is_near = _tolerance(preconditioner, first, share)
+
+    def test(run: Point) -> NDArray[np.bool_]:
+        return is_near(run.loss, preconditioner.excess(run) if run.excess is None else run.excess)
+
+    return (
+        _with_probe(test, is_near, preconditioner)
+        if probes and isinstance(preconditioner, Diagonal)
+        else test
+    )
 
 
-def near_optimum(problem: Problem, first: Point, share: float) -> StopTest:
-    """Whether J exceeds its minimum by at most this share of it, whatever the units of X and y."""
-    floor = _floor(problem, first)
-    if not problem.can_factor:
-        return _near_probe(problem, first, share, floor)
-    moments = problem.variances
+_Tolerance: TypeAlias = Callable[[Floats, Floats], NDArray[np.bool_]]
+
+
+def _tolerance(preconditioner: Preconditioner, first: Point, share: float) -> _Tolerance:
+    """Judges losses by how far they may be above the minimum."""
+    moments, targets = preconditioner.moments, slice(preconditioner.problem.features, None)
+    floor = _PERFECT_FIT * moments.variance[targets] + 4 * moments.noise[targets] ** 2
+    # Only a y of zeros has no scale of its own.
+    floor = np.where(floor > 0, floor, EPS**2 * first.loss)
     # Where X explains little, all of β is worth less than that share of J. The share then applies to what
     # X explains, down to a tenth of what sampling error alone would explain.
-    sampling = min(share, 0.1 * problem.shape[0] / moments.rows)
+    sampling = min(share, 0.1 * len(first.theta) / moments.rows)
 
-    def test(run: Point) -> NDArray[np.bool_]:
-        above = excess(problem, run)
-        lowest = np.maximum(run.loss - above, 0)
-        explained = moments.variance[problem.features :] / 2 - lowest
+    def is_near(loss: Floats, above: Floats) -> NDArray[np.bool_]:
+        lowest = np.maximum(loss - above, 0)
+        explained = moments.variance[targets] / 2 - lowest
         allowed = np.clip(share * explained, sampling * lowest, share * lowest)
-        return np.asarray((above <= allowed + floor).all(axis=-1))
+        return np.asarray((np.minimum(above, loss) <= allowed + floor).all(axis=-1))
 
-    return test
+    return is_near
 
 
-def _near_probe(problem: Problem, first: Point, share: float, floor: Floats) -> StopTest:
-    """With no factor to solve with, conjugate steps find the minimum. They go only as far as needed."""
-    steps, is_settled, probe = conjugate_steps(problem, first), settled(problem, first), first
+def _with_probe(own_test: StopTest, is_near: _Tolerance, diagonal: Diagonal) -> StopTest:
+    """Conjugate steps close in on the least J from both sides. They go only as far as it takes to judge."""
+    steps: Iterator[Point] | None = None
+    lower, upper = np.zeros(len(diagonal.l2)), np.full(len(diagonal.l2), np.inf)
 
     def test(run: Point) -> NDArray[np.bool_]:
-        nonlocal probe
-        for _ in range(_PROBE_STEPS):
-            near = _within(run, run.loss - probe.loss, share, floor)
-            if not near.any() or is_settled(probe):
-                return near
+        nonlocal steps, lower, upper
+        met = own_test(run)
+        for _ in range(_PROBE_STEPS if run.excess is None else 0):
+            met |= is_near(run.loss, run.loss - lower)
+            if met.any() or not is_near(run.loss, np.maximum(run.loss - upper, 0)).any():
+                break
+            if steps is None:
+                start = Point(run.theta[0], run.loss[0], run.gradient[0], run.shift, run.weight)
+                steps = conjugate_steps(diagonal, diagonal.start(start))
             probe = next(steps)
-        return np.zeros_like(near)
+            assert probe.excess is not None
+            lower, upper = np.maximum(lower, probe.loss - probe.excess), probe.loss
+        return met
 
     return test
-
-
-def settled(problem: Problem, first: Point) -> StopTest:
-    """Whether conjugate steps on a diagonal preconditioner have nothing left to gain."""
-    floor = _floor(problem, first)
-    return lambda run: _within(run, excess(problem, run), _SETTLED, floor)
-
-
-def _within(run: Point, above: Floats, share: float, floor: Floats) -> NDArray[np.bool_]:
-    return np.asarray((above <= share * np.maximum(run.loss - above, 0) + floor).all(axis=-1))
-
-
-def _floor(problem: Problem, first: Point) -> Floats:
-    targets = slice(problem.features, None)
-    floor = _PERFECT_FIT * problem.variances.variance[targets] + 4 * problem.variances.noise[targets] ** 2
-    # Only a y of zeros has no scale of its own.
-    return np.where(floor > 0, floor, EPS**2 * first.loss)

@@ -8,7 +8,7 @@ from gdaccel.core.order import LARGEST_LISTED
 from gdaccel.core.rows import Floats, spans
 from gdaccel.solvers.descent.loop import Descent, Run
 from gdaccel.solvers.descent.schedules import Schedule, rates_for
-from gdaccel.solvers.descent.sweeper import Position, Sweeper
+from gdaccel.solvers.descent.sweeper import Plan, Position, Sweeper
 from gdaccel.solvers.problem import Point
 
 # Epochs over few rows are swept together, about this many values at a time.
@@ -52,8 +52,7 @@ def _long_runs(sweeper: Sweeper, solver: Descent, rate: float | Schedule, run: R
     for span in spans(0, solver.max_epochs, length):
         thetas: list[Floats] = []
         while len(thetas) < span.stop - span.start and np.isfinite(theta).all():
-            theta, _, updates, _ = sweeper.epoch(
-                span.start + len(thetas), theta, rates, problem.decay, updates=updates
-            )
+            end = sweeper.epoch(span.start + len(thetas), theta, Plan(rates, problem.decay), updates=updates)
+            theta, updates = end.theta, end.updates
             thetas.append(theta)
         yield problem.evaluate_run(np.array(thetas), problem.origin, loss_only=solver.tol is None)

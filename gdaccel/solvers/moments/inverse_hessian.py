@@ -63,22 +63,11 @@ class InverseHessian(ABC):
 
 
 def exact_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
-    penalties = _penalty_groups(l2)
+    penalties = penalty_groups(l2)
     if len(penalties) > _MOST_FACTORS:
         return SpectralInverse(factorisation.moments, l2, spectrum_of(factorisation))
     groups = [PenaltyGroup(targets, each, factorisation.whitening(each)) for targets, each in penalties]
     return _FactoredInverse(factorisation.moments, l2, groups)
-
-
-def diagonal_inverse(moments: Moments, l2: Floats) -> InverseHessian:
-    """An approximation that needs only the variances."""
-    variance, varied, groups = moments.variance[: moments.features], moments.varied, []
-    for targets, each in _penalty_groups(l2):
-        # In wide data most of the Hessian's eigenvalues equal l2; unequal scales would spread them out.
-        evenly = each and moments.rows <= moments.features
-        scale = np.sqrt((variance.mean() if evenly else variance) + each) * varied
-        groups.append(PenaltyGroup(targets, each, Whitening(varied / (scale + ~varied), scale, np.inf)))
-    return _FactoredInverse(moments, l2, groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +92,7 @@ class _FactoredInverse(InverseHessian):
     def idle_part(self, beta: Floats) -> Floats:
         idle = np.zeros_like(beta)
         for targets, l2, whitening in self._groups:
-            if l2 and (whitening.root.ndim == 1 or len(whitening.root) < self.moments.features):
+            if l2 and len(whitening.root) < self.moments.features:
                 own = beta[..., targets]
                 idle[..., targets] = own - whitening.from_white(whitening.to_white(own))
         return idle
@@ -144,7 +133,7 @@ class SpectralInverse(InverseHessian):
 
     def groups(self) -> Iterator[PenaltyGroup]:
         values, axes = self.spectrum
-        for targets, l2 in _penalty_groups(self.l2):
+        for targets, l2 in penalty_groups(self.l2):
             lengths, condition = np.sqrt(values + l2), float(self.condition[targets[0]])
             yield PenaltyGroup(targets, l2, Whitening(axes / lengths, (axes * lengths).T, condition))
 
@@ -153,5 +142,5 @@ class SpectralInverse(InverseHessian):
         return self.spectrum.values[:, None] + self.l2[..., None, :]
 
 
-def _penalty_groups(l2: Floats) -> list[tuple[Integers, float]]:
+def penalty_groups(l2: Floats) -> list[tuple[Integers, float]]:
     return [((l2 == value).nonzero()[0], value) for value in sorted(set(l2.tolist()))]

@@ -1,0 +1,130 @@
+"""Too wide for an n × n matrix, descent still reaches the optimum, and claims no more than it has shown."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import gdaccel as gd
+from gdaccel.solvers import problem
+from gdaccel.solvers.descent import choice
+
+TOLERANCE = {"batch": 1e-8, "minibatch": 5e-4, "sgd": 5e-4}
+each_solver = pytest.mark.parametrize("solver", TOLERANCE)
+
+
+@pytest.fixture
+def no_matrix(monkeypatch):
+    """Small data is treated as if no matrix would fit."""
+    for limit in ("_MOST_FACTORED_FEATURES", "_MOST_FACTORED_SPARSE_FEATURES", "_MOST_FACTORED_WIDE_VALUES"):
+        monkeypatch.setattr(problem, limit, 0)
+    monkeypatch.setattr(choice, "_matrices_fit", lambda _: False)
+
+
+def loss_of(X, y, coef, l2=0.0):
+    """With the best intercept. Centring first keeps large offsets out of the rounding."""
+    return np.var((X - X.mean(axis=0)) @ coef - y) / 2 + l2 / 2 * coef @ coef
+
+
+def least_loss(X, y):
+    centred = X - X.mean(axis=0)
+    scale = np.maximum(centred.std(axis=0), 1e-300)
+    return loss_of(X, y, np.linalg.lstsq(centred / scale, y - y.mean(), rcond=1e-11)[0] / scale)
+
+
+def with_timestamps(rng, m, n, mean_duration):
+    X = rng.standard_normal((m, n))
+    X[:, 0] = 1.7e9 + rng.uniform(0, 3.15e7, m)
+    X[:, 1] = X[:, 0] + rng.exponential(mean_duration, m)
+    durations = X[:, 1] - X[:, 0]
+    return X, (durations / mean_duration + 0.02 * rng.standard_normal(m)) / 4, durations
+
+
+def test_timestamps_among_4097_features(rng):
+    X, y, durations = with_timestamps(rng, 2100, 4097, 0.05)
+    X[:, 12:] = 0
+    fit = gd.solve(X, y, "batch")
+    assert fit.converged
+    assert fit.loss == pytest.approx(
+        least_loss(np.column_stack([X[:, 0], durations, X[:, 2:12]]), y), rel=1e-6
+    )
+
+
+@each_solver
+@pytest.mark.parametrize("mean_duration", [0.05, 0.002])
+def test_a_weak_direction_is_found(rng, no_matrix, solver, mean_duration):
+    X, y, durations = with_timestamps(rng, 400, 60, mean_duration)
+    fit = gd.solve(X, y, solver)
+    best = least_loss(np.column_stack([X[:, 0], durations, X[:, 2:]]), y)
+    assert fit.converged
+    assert loss_of(X, y, fit.coef) == pytest.approx(best, rel=TOLERANCE[solver] + 1e-5)
+    assert (np.diff(fit.history.loss) <= 0).all()
+
+
+@pytest.mark.parametrize("l2", [0, 1e-6])
+def test_an_unfinished_search_is_not_called_converged(rng, no_matrix, l2):
+    X, y, _ = with_timestamps(rng, 2000, 10, 0.05)
+    for solver in (gd.BatchGD(max_epochs=8), gd.SGD(max_epochs=5), gd.SGD(learning_rate=1e-20, max_epochs=3)):
+        with pytest.warns(gd.ConvergenceWarning):
+            assert not gd.solve(X, y, solver, l2=l2).converged
+
+
+@pytest.mark.parametrize("solver", ["minibatch", "sgd"])
+def test_stochastic_descent_on_200_by_42000(rng, solver):
+    X = rng.standard_normal((200, 42_000), dtype=np.float32)
+    X += rng.standard_normal((200, 1), dtype=np.float32)
+    y, centred = rng.standard_normal(200), X - X.mean(axis=0, dtype=np.float64)
+    best = centred.T @ np.linalg.solve(centred @ centred.T + 200 * 0.1 * np.eye(200), y - y.mean())
+    fit = gd.solve(X, y, solver, l2=0.1)
+    assert fit.converged
+    assert loss_of(centred, y, fit.coef, 0.1) <= loss_of(centred, y, best, 0.1) * (1 + TOLERANCE[solver])
+
+
+@each_solver
+@pytest.mark.parametrize("balanced", [False, True])
+def test_dependent_indicators_converge_with_small_coefficients(rng, solver, balanced):
+    rows = np.arange(3000)
+    codes = (rows % 10, rows // 10) if balanced else (rng.integers(10, size=3000), rng.zipf(1.2, 3000) % 300)
+    parts = [sparse.csr_array((np.ones(3000), (rows, each))) for each in codes]
+    X = sparse.hstack([*parts, sparse.csr_array(rng.integers(2000, 2025, (3000, 1)))], format="csr")
+    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(3000)
+    fit = gd.solve(X, y, solver)
+    assert fit.converged
+    assert fit.epochs < 150
+    assert abs(fit.coef).max() < 10
+    assert loss_of(X.toarray(), y, fit.coef) <= least_loss(X.toarray(), y) * (1 + TOLERANCE[solver])
+
+
+def test_float32_rounding_is_fitted_only_where_it_explains_y(rng, no_matrix):
+    X, noise = rng.standard_normal((1000, 30)), rng.standard_normal(1000)
+    X[:, 1] = X[:, 0] + 273.15
+    X[:, 2] = rng.integers(2020, 2024, 1000)
+    X[:, 3] = X[:, 2] ** 2
+    fit = gd.solve(X.astype(np.float32)[:, [0, 1, *range(4, 30)]], X[:, 0] + noise, "batch")
+    assert fit.converged
+    assert abs(fit.coef).max() < 1
+    fit = gd.solve(X.astype(np.float32)[:, 2:], (X[:, 2] - 2021) ** 2 + 1e-3 * noise, "batch")
+    assert fit.coef[:2] == pytest.approx([-4042, 1], rel=1e-3)
+
+
+@each_solver
+def test_every_backend_with_weights_and_two_penalties(real_backend, rng, no_matrix, solver):
+    X, Y, w = rng.normal(3, 1, (64, 6)) * np.geomspace(0.1, 10, 6), rng.random((64, 2)), rng.random(64)
+    options = {"sample_weight": w, "l2": [0, 0.5]}
+    fit = gd.solve(X, Y, solver, backend=real_backend, **options)
+    assert fit.converged
+    assert fit.loss == pytest.approx(gd.solve(X, Y, "normal", **options).loss, rel=TOLERANCE[solver])
+
+
+def test_a_slow_search_turns_to_the_exact_hessian(rng, monkeypatch):
+    monkeypatch.setattr(problem, "_MOST_FACTORED_FEATURES", 0)
+    axes = np.linalg.qr(rng.standard_normal((150, 150)))[0]
+    X, y = rng.standard_normal((400, 150)) * np.geomspace(1e-6, 1, 150) @ axes, rng.standard_normal(400)
+    fit = gd.solve(X, y, gd.BatchGD(max_epochs=600))
+    assert fit.converged
+    assert fit.loss == pytest.approx(least_loss(X, y), rel=1e-8)
+
+
+def test_a_stated_tolerance_is_on_the_true_gradient(rng, no_matrix):
+    X, y = rng.standard_normal((200, 5)), rng.standard_normal(200)
+    with pytest.warns(gd.ConvergenceWarning):
+        gd.solve(X, y, gd.BatchGD(tol=1e-30, max_epochs=50), l2=0.1)
