@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn import linear_model
 
 import gdaccel as gd
@@ -31,6 +32,14 @@ def correlated(rows, features, dtype="float64"):
     return standardised(*make_table(rows, features, dtype)[:2])
 
 
+def neighbouring(rows, features):
+    """Each column follows the one before, as in a spectrum or a genome, so the lasso keeps many of them."""
+    rng = np.random.default_rng(0)
+    X = np.ascontiguousarray(lfilter([0.6], [1, -0.8], rng.standard_normal((rows, features))))
+    signal = X @ (rng.standard_normal(features) * (rng.random(features) < min(0.5, 0.1 * rows / features)))
+    return standardised(X, signal + signal.std() / 3 * rng.standard_normal(rows))
+
+
 def flight_delays():
     numbers = ["dep_delay", "dep_time", "sched_dep_time", "sched_arr_time", "air_time", "distance", "day"]
     categories = ["month", "carrier", "origin", "dest"]
@@ -43,12 +52,14 @@ TALL = {
     "1M × 50": lambda: correlated(1_000_000, 50),
     "100k × 300 float32": lambda: correlated(100_000, 300, "float32"),
     "30k × 1000": lambda: correlated(30_000, 1000),
+    "40k × 600 neighbouring": lambda: neighbouring(40_000, 600),
     "10k × 30": lambda: correlated(10_000, 30),
     "flights": flight_delays,
 }
 WIDE = {
     "1000 × 20k": lambda: correlated(1000, 20_000),
     "200 × 5000": lambda: correlated(200, 5000),
+    "500 × 10k neighbouring": lambda: neighbouring(500, 10_000),
     "documents": lambda: Table(*documents(20_000, 50_000, 50), None),
 }
 if QUICK:
