@@ -43,9 +43,9 @@ def assert_fit_is_optimal(X, y, found, *, w=None, tolerance=1e-11):
 @pytest.mark.parametrize("route", ["moments", "accumulator", "working set", "matrix-free"])
 def test_random_problems_are_solved_exactly(kind, route, monkeypatch):
     if route in ("working set", "matrix-free"):
-        monkeypatch.setattr(fit, "needs_working_set", lambda *_, **__: True)
+        monkeypatch.setattr(fit, "working_set_limit", lambda *_, **__: np.inf)
     if route == "matrix-free":
-        monkeypatch.setattr(working_set.WorkingSet, "_passes_worth_trying", lambda *_: 201)
+        monkeypatch.setattr(working_set, "passes_worth_trying", lambda *_: 201)
     rng = np.random.default_rng(KINDS.index(kind))
     for _ in range(4 if route == "matrix-free" else 12):
         m, n = rng.choice([2, 12, 40, 150]), rng.choice([2, 8, 40])

@@ -101,6 +101,7 @@ class ActiveSet:
     def _run_rounds(self) -> bool:
         """Returns whether any held coefficient is too near its threshold to be sure of."""
         barred, room, is_stationary = np.zeros(len(self.x), dtype=bool), _FEWEST_FREED, False
+        room = max(room, len(self.factor.columns) // 2)
         for _ in range(100 * (len(self.x) + 10)):
             free = self.factor.columns
             self.gradient = self.anchor.gradient + self.hessian.covariance_times(self.moved)

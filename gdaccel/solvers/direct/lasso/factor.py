@@ -20,6 +20,8 @@ _PIVOT_MARGIN, _ROUGH_PIVOT_MARGIN = 100.0, 4.0
 # A pivot this far above every column's rounding needs no closer look.
 _CLEAR_PIVOT = 1e3
 _PANEL_COLUMNS = 16
+# With fewer columns, multiplying them by all the others is quicker than copying out those that are wanted.
+_FEWEST_GATHERED = 32
 
 
 class ScaledHessian:
@@ -57,11 +59,15 @@ class ScaledHessian:
         return blas.dgemv(1.0, self._columns.T, product, trans=1) if self.has_root else product
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
-        """Of the covariance, in Fortran order."""
+        """Of the covariance. If `rows` is `columns`, only its upper triangle is sure to be filled."""
         right = self._columns.take(columns, axis=0)
-        if self.has_root:
-            return blas.dgemm(1.0, self._columns.take(rows, axis=0).T, right.T, trans_a=1)
-        return right.take(rows, axis=1).T
+        if not self.has_root:
+            return right.take(rows, axis=1).T
+        if rows is columns:
+            return blas.dsyrk(1.0, right.T, trans=1)
+        if len(columns) < _FEWEST_GATHERED:
+            return blas.dgemm(1.0, right.T, self._columns.T, trans_a=1).T.take(rows, axis=0)
+        return blas.dgemm(1.0, self._columns.take(rows, axis=0).T, right.T, trans_a=1)
 
     def root(self, columns: Integers) -> Floats:
         """Of these columns' Hessian."""
@@ -121,12 +127,13 @@ class Factor(NamedTuple):
     def without(self, dropped: NDArray[np.bool_]) -> "Factor":
         """The dropped columns' rows are folded into the rest by reflections."""
         kept, first = (~dropped).nonzero()[0], int(dropped.argmax())
-        narrowed = self.triangle.T.take(kept, axis=0)
-        triangle = narrowed.take(kept, axis=1).T
-        if later := len(kept) - first:
-            rows = narrowed[first:, dropped].T
-            panel = min(later, _PANEL_COLUMNS)
-            triangle[first:, first:] = lapack.dtpqrt(0, panel, triangle[first:, first:], rows)[0]
+        triangle = np.zeros((len(kept), len(kept)), order="F")
+        triangle[:first, :first] = self.triangle[:first, :first]
+        if len(later := kept[first:]):
+            moved = self.triangle.T[later]
+            tail, rows = moved.take(later, axis=1).T, moved[:, dropped].T
+            triangle[:first, first:] = moved[:, :first].T
+            triangle[first:, first:] = lapack.dtpqrt(0, min(len(later), _PANEL_COLUMNS), tail, rows, 1, 1)[0]
         return Factor(self.hessian, self.by_qr, self.columns[kept], triangle)
 
     def _eliminate(self, candidates: Integers) -> tuple[Floats, Floats, Floats, Integers]:

@@ -12,7 +12,8 @@ from gdaccel.solvers.direct.cross_validation import (
     fold_sources,
     require_two_folds,
 )
-from gdaccel.solvers.direct.lasso.fit import as_fit, needs_working_set
+from gdaccel.solvers.direct.lasso.costs import working_set_limit
+from gdaccel.solvers.direct.lasso.fit import as_fit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
 from gdaccel.solvers.direct.lasso.working_set import WorkingSet
@@ -30,7 +31,7 @@ _TRAINING_GOAL = 1e-6
 
 
 def path_fitter(problem: Problem, folds: Folds | SummarisedFolds | None) -> "_ByMoments | _ByWorkingSets":
-    if not isinstance(folds, SummarisedFolds) and needs_working_set(problem.source, expects_few=False):
+    if not isinstance(folds, SummarisedFolds) and working_set_limit(problem.source, expects_few=False):
         return _ByWorkingSets(problem, folds)
     return _ByMoments(problem, folds)
 
