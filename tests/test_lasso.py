@@ -112,6 +112,11 @@ def test_the_support_of_wide_data_reaches_its_rank(rng):
     assert_fit_is_optimal(X, y, found)
 
 
+def test_a_working_set_gives_way_when_tall_data_keeps_most_columns(rng):
+    X, y = awkward_table(rng, "plain", 1200, 810)
+    assert_fit_is_optimal(X, y, gd.solve(X, y, l1=0.05))
+
+
 def test_rounding_is_not_fitted_as_variation(rng):
     celsius = rng.normal(20, 5, 500).astype(np.float32)
     X, y = np.column_stack([celsius, celsius + np.float32(273.15)]), celsius + rng.standard_normal(500)

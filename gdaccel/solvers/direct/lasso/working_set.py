@@ -50,7 +50,9 @@ class WorkingSet:
                     if not self._any_outside(violation):
                         return theta, loss
                 except TooSlowError:
-                    must_factor = True
+                    assert self._inner is not None
+                    self._adopt(self._inner.beta)
+                    violation, must_factor = self._violation(penalty, self.anchor.error), True
             elif np.isinf(lowest).all() and isinstance(self._inner, Optimiser):
                 violation = self._approach(penalty, violation)
             loss = self.anchor.variance / 2 + penalty.value(self.beta)
