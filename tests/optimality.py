@@ -28,7 +28,7 @@ def awkward_table(rng, kind, m, n):
 def random_bounds(rng, X):
     """Free, one-sided, boxed, fixed, and excluding zero."""
     n = X.shape[1]
-    size = rng.random(n) / np.where(X.std(axis=0) > 1e-12, X.std(axis=0), 1)
+    size = rng.random(n) / np.where((X.std(axis=0) > 1e-12) & (rng.random() < 0.7), X.std(axis=0), 1)
     lower = rng.choice([-np.inf, -1, 0, 0.1], n, p=[0.4, 0.25, 0.3, 0.05]) * size
     upper = np.maximum(lower, rng.choice([np.inf, 1, 0, -0.1], n, p=[0.5, 0.3, 0.15, 0.05]) * size)
     return [None, (0, None), (None, 0), (lower, upper)][rng.integers(4)]

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 import gdaccel as gd
+from gdaccel.cli.workloads import make_table
 from gdaccel.solvers.direct.lasso import fit, working_set
 from tests.optimality import (
     KINDS,
@@ -117,6 +118,29 @@ def test_a_working_set_gives_way_when_tall_data_keeps_most_columns(rng):
     assert_fit_is_optimal(X, y, gd.solve(X, y, l1=0.05))
 
 
+@pytest.mark.parametrize("l1", [0.1, 1e300])
+def test_a_tiny_column_stays_at_zero_within_its_bounds(table, l1):
+    X, y = table
+    assert gd.solve(X * ([1e-100] + [1] * 7), y, l1=l1, bounds=(-1, 1)).coef[0] == 0
+
+
+@pytest.mark.parametrize("l2", [1e-3, 1e-11])
+def test_an_elastic_net_shares_equal_columns_equally(table, l2):
+    X, y = table
+    coef = gd.solve(X[:, [0, 0, 1]], y + 5 * X[:, 0], l1=0.1, l2=l2).coef
+    assert coef[0] == pytest.approx(coef[1], rel=1e-12)
+
+
+def test_nothing_is_kept_of_float32_products_that_prove_too_rough(rng):
+    X = rng.standard_normal((1500, 170))
+    X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
+    y = X @ rng.standard_normal(170) + rng.standard_normal(1500)
+    X = X.astype(np.float32)
+    found, plain = gd.solve(X, y, bounds=(-1e9, 1e9)), gd.solve(X, y)
+    assert scaled_error(X, found.coef, plain.coef) < 1e-6
+    assert found.loss == pytest.approx(plain.loss, rel=1e-7)
+
+
 def test_rounding_is_not_fitted_as_variation(rng):
     celsius = rng.normal(20, 5, 500).astype(np.float32)
     X, y = np.column_stack([celsius, celsius + np.float32(273.15)]), celsius + rng.standard_normal(500)
@@ -172,6 +196,19 @@ def test_every_kind_of_input(rng, tmp_path, kind, shape):
     assert_fit_is_optimal(X, y, gd.solve(*data, l1=0.2))
 
 
+@pytest.mark.parametrize("penalty", [{"l1": 1e-5}, {"bounds": (0, None)}])
+def test_correlated_rows_in_dask_are_read_at_most_twice(monkeypatch, penalty):
+    from dask.array import from_array
+
+    from gdaccel.sources.dask.source import DaskSource
+
+    X, y, _ = make_table(2000, 30)
+    reads, add_up = [], DaskSource.sum
+    monkeypatch.setattr(DaskSource, "sum", lambda *arguments: reads.append(1) or add_up(*arguments))
+    assert_fit_is_optimal(X, y, gd.solve(from_array(X, (1000, -1)), from_array(y, 1000), **penalty))
+    assert len(reads) in (1, 2)
+
+
 @pytest.mark.parametrize("solver", ["normal", "batch"])
 def test_an_accumulator_gets_the_rows_of_such_a_fit(table, solver):
     gd.solve(*table, solver, l1=0.3, bounds=(0, None), into=(rows := gd.Accumulator()))
@@ -217,6 +254,7 @@ def test_a_proximal_step_can_diverge(table):
         ({"bounds": (np.arange(8), 5)}, ValueError, "for column 6"),
         ({"bounds": (np.nan, None)}, ValueError, "lower bound holds nan"),
         ({"bounds": (None, -np.inf)}, ValueError, "upper bound holds -inf"),
+        ({"bounds": (1e200, None)}, ValueError, "rescale"),
         ({"bounds": (None, [1, 2])}, ValueError, "each of the 8 features"),
         ({"bounds": ("0", None)}, TypeError, "must hold numbers"),
         ({"l1": 1, "solver": "sgd"}, ValueError, '"normal" or "batch"'),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gdaccel.core.faults import LARGEST_MAGNITUDE
 from gdaccel.core.protocols import Schema, Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_flag
@@ -80,6 +81,10 @@ def _bound(bound: Any, side: str, free: float, schema: Schema) -> Any:
         )
     if (unusable := np.isnan(values) | (values == -free)).any():
         raise ValueError(f"the {side} bound holds {values[unusable][0]}; use None or {free} for no bound")
+    if (values * -np.sign(free) > LARGEST_MAGNITUDE).any():
+        raise ValueError(
+            f"the {side} bound forces a coefficient beyond ±{LARGEST_MAGNITUDE:g}; rescale the data"
+        )
     return values if values.ndim else float(values)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdaccel.api.arguments import penalty_list
-from gdaccel.api.folds import open_folds
+from gdaccel.api.folds import is_summarised, open_folds
 from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats
@@ -158,7 +158,7 @@ def tune_ridge(
     residuals = None
     alphas, centred = penalty_list(alphas, "alphas"), bool(fit_intercept)
     with np.errstate(all="ignore"):
-        if cv is None:
+        if cv is None and not is_summarised(X):
             source = open_source(X, y, sample_weight, backend)
             problem = Problem.unpenalised(source, centred, allows_rough=False)
             scores, factorisation = _leave_one_out_scores(problem, alphas, scoring), problem.factorisation

@@ -94,19 +94,19 @@ class ActiveSet:
                 _ROUGH_ERROR * len(self.factor.columns) ** 0.5 if hessian.moments.is_rough else _FLOAT64_ERROR
             )
             if self.factor.by_qr or condition * hessian.moments.rounding <= limit:
-                distance = float(np.linalg.norm(self.moved * hessian.deviation))
+                distance = _norm(self.moved * hessian.deviation)
                 return Minimum(self._snapped() / scale, self._variance(), distance, condition, is_doubtful)
             self._switch_to_qr()
 
     def _run_rounds(self) -> bool:
         """Returns whether any held coefficient is too near its threshold to be sure of."""
-        barred, room, is_stationary = np.zeros(len(self.x), dtype=bool), _FEWEST_FREED, False
-        room = max(room, len(self.factor.columns) // 2)
+        barred, is_stationary = np.zeros(len(self.x), dtype=bool), False
+        room = max(_FEWEST_FREED, len(self.factor.columns) // 2)
         for _ in range(100 * (len(self.x) + 10)):
             free = self.factor.columns
-            self.gradient = self.anchor.gradient + self.hessian.covariance_times(self.moved)
-            gradient = self.gradient + self.penalty.gradient(self.x)
-            rising, falling = self.penalty.gains(self.x, gradient)
+            bend = self.hessian.covariance_times(self.moved)
+            self.gradient = self.anchor.gradient + bend
+            rising, falling = self.penalty.gains(self.x, self.gradient + self.penalty.gradient(self.x))
             violation, tolerance = np.maximum(rising, falling), self._tolerance()
             violation[free] = -np.inf
             candidates = ((violation > tolerance) & ~barred).nonzero()[0]
@@ -114,7 +114,7 @@ class ActiveSet:
                 return bool(((violation > -tolerance) & (tolerance > _TIED * self.penalty.l1)).any())
             if len(candidates) > room:
                 candidates = candidates[np.argpartition(violation[candidates], -room)[-room:]]
-            face = self._face(gradient, np.where(self.x == 0, rising > falling, self.x > 0))
+            face = self._face(bend, np.where(self.x == 0, rising > falling, self.x > 0))
             extended = self.factor.extended(candidates)
             freed = extended.columns[len(free) :]
             if is_stationary and not len(freed):
@@ -134,19 +134,18 @@ class ActiveSet:
     def _tolerance(self) -> Floats:
         """The rounding in each coefficient's gain."""
         hessian, penalty = self.hessian, self.penalty
-        moved = self.moved * hessian.deviation
-        error = self.anchor.error + hessian.moments.rounding * np.einsum("i,i", moved, moved) ** 0.5
+        error = self.anchor.error + hessian.moments.rounding * _norm(self.moved * hessian.deviation)
         return error * hessian.deviation + _PENALTY_ROUNDING * (penalty.l1 + abs(penalty.gradient(self.x)))
 
     def _variance(self) -> float:
         change = ((self.anchor.gradient + self.gradient) * self.moved).sum()
         return max(float(self.anchor.variance + change), 0.0)
 
-    def _face(self, gradient: Floats, is_positive: Any) -> _Face:
-        l1 = self.penalty.l1
-        if not l1[0]:
-            return _Face(gradient, self.lower, self.upper)
-        return _Face(gradient + np.where(is_positive, l1, -l1), *self.penalty.interval(is_positive))
+    def _face(self, bend: Floats, is_positive: Any) -> _Face:
+        """`bend` is the gradient's change since the anchor. The two terms that cancel are added first."""
+        penalty = self.penalty
+        balance = self.anchor.gradient + np.where(is_positive, penalty.l1, -penalty.l1)
+        return _Face(balance + bend + penalty.gradient(self.x), *penalty.interval(is_positive))
 
     def _solve_free(self, factor: Factor, face: _Face) -> None:
         """Holding every stray at once is usually much quicker, but only one at a time is sure to lower J."""
@@ -202,12 +201,18 @@ class ActiveSet:
         self.factor = Factor(self.hessian, by_qr=True).extended(self.factor.columns)
 
     def _snapped(self) -> Floats:
-        """x, with whatever is only rounding away from zero or a bound put there."""
-        x, l1 = self.x.copy(), self.penalty.l1
-        near = _PENALTY_ROUNDING * l1 + _COEFFICIENT_ROUNDING * np.linalg.norm(x)
-        if l1[0]:
-            x[abs(x) <= near] = 0
-        return np.where(x - self.lower <= near, self.lower, np.where(self.upper - x <= near, self.upper, x))
+        """x, with any free coefficient that is only rounding away from an end of its interval put there."""
+        x, free = self.x.copy(), self.factor.columns
+        low, high = (end[free] for end in self.penalty.interval(x > 0))
+        nearest = np.where(x[free] - low < high - x[free], low, high)
+        near = _PENALTY_ROUNDING * self.penalty.l1[free] + _COEFFICIENT_ROUNDING * _norm(x)
+        x[free] = np.where(abs(x[free] - nearest) <= near, nearest, x[free])
+        return x
+
+
+def _norm(vector: Floats) -> float:
+    """Unlike BLAS's, it wakes no threads."""
+    return float(np.einsum("i,i", vector, vector)) ** 0.5
 
 
 def _newton_within(

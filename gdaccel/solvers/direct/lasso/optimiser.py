@@ -36,7 +36,7 @@ class Optimiser:
 
     def estimate(self, penalty: Penalty) -> Minimum:
         """As accurately as the moments give it."""
-        return self._minimise(penalty, Anchor.at_zero(self.moments))
+        return self._minimise(penalty, None)
 
     def refine(self, penalty: Penalty, found: Minimum, goal: float) -> tuple[Floats, Floats]:
         """`fit`, from an estimate. Each step minimises the model about a gradient of the rows."""
@@ -83,19 +83,22 @@ class Optimiser:
         needs_doubled = goal <= EPS or bool(((own > BOUND_SLACK * allowed) | is_doubtful).any())
         return is_done | (is_refined & (terms <= allowed)), needs_doubled
 
-    def _minimise(self, penalty: Penalty, anchor: Anchor) -> Minimum:
-        l1, found = penalty.l1 + np.zeros(len(penalty.l2)), []
-        for target, l2 in enumerate(penalty.l2.tolist()):
-            while True:
-                try:
-                    active = self._active_set(target, l2, penalty)
-                    found.append(active.minimise(l1[target], anchor.of_target(target)))
-                    break
-                except RowsNeededError:
-                    self._measure_more_accurately()
-        joint = Minimum(*(np.array(parts).T for parts in zip(*found, strict=True)))
-        self.beta = joint.beta
-        return joint
+    def _minimise(self, penalty: Penalty, anchor: Anchor | None) -> Minimum:
+        """With no anchor from the rows, the moments' own is used."""
+        l1s, l2s = (penalty.l1 + 0 * penalty.l2).tolist(), penalty.l2.tolist()
+        while True:
+            start = anchor or Anchor.at_zero(self.moments)
+            try:
+                found = [
+                    self._active_set(target, l2, penalty).minimise(l1s[target], start.of_target(target))
+                    for target, l2 in enumerate(l2s)
+                ]
+            except RowsNeededError:
+                self._measure_more_accurately()
+                continue
+            joint = Minimum(*(np.array(parts).T for parts in zip(*found, strict=True)))
+            self.beta = joint.beta
+            return joint
 
     def _active_set(self, target: int, l2: float, penalty: Penalty) -> ActiveSet:
         """Only the latest is kept, since each holds a factor."""
