@@ -254,6 +254,17 @@ def test_a_shuffled_frame_never_parts_x_from_y(on_cluster, data, how):
         assert_allclose(gd.solve(frame[["a", "b", "c"]].to_dask_array(), frame.y).theta, qr_theta(*data))
 
 
+def test_persisted_columns_are_refused_only_after_a_shuffle(on_cluster, data):
+    frame = dd.from_pandas(table(*data).assign(key=np.arange(600) % 7), npartitions=2).reset_index(drop=True)
+    kept = frame.persist()
+    X, y = (part.to_dask_array().persist() for part in (kept[["a", "b", "c"]], kept.y))
+    assert_allclose(gd.solve(X, y).theta, qr_theta(*data))
+    frame = frame.merge(dd.from_pandas(pd.DataFrame({"key": range(7)}), 2), on="key", broadcast=False)
+    X, y = ((2 * part).repartition(npartitions=3).persist() for part in (frame[["a", "b", "c"]], frame.y))
+    with pytest.raises(ValueError, match="separate runs of a Dask shuffle"):
+        gd.solve(X, y)
+
+
 def test_a_worker_killed_during_a_fit_changes_nothing(on_cluster, data, tmp_path):
     tester = os.getpid()
 

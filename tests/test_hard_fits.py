@@ -72,6 +72,19 @@ def test_exact_float32_through_every_call(rng):
     assert_allclose(Ridge(0.0).fit(X[:3000], y[:3000]).partial_fit(X[3000:], y[3000:]).coef_, expected, 1e-5)
 
 
+def test_exact_float32_beside_a_strong_trend(rng):
+    X, _ = years(rng)
+    assert_allclose(gd.solve(X, X[:, 1]).coef, [0, 1], atol=1e-2)
+
+
+def test_a_direction_that_only_later_rows_show_to_be_real(rng):
+    X, y = years(rng, 2000)
+    y = y + 4 * rng.standard_normal(len(y))
+    model = LinearRegression().fit(X[:100], y[:100])
+    assert model.rank_ == 1
+    assert_allclose(model.partial_fit(X[100:], y[100:]).coef_, exact_theta(X, y)[1:], 1e-5)
+
+
 def test_rounding_stays_dropped_beside_a_real_direction(rng):
     X, y = years(rng, 3000)
     celsius = rng.normal(15, 8, 3000)
@@ -124,6 +137,52 @@ def test_long_integers_through_every_call(rng, tmp_path):
     assert_allclose(gd.solve(wide + 2**63, [1, 2]).coef, gd.solve(wide, [1, 2]).coef)
 
 
+def test_long_integers_in_containers_that_convert_to_floats(rng):
+    pl = pytest.importorskip("polars")
+    i, z = rng.integers(1000, size=50), rng.standard_normal(50)
+    rows, y = [[NANOSECONDS + int(a), b] for a, b in zip(i, z, strict=True)], 2 * i + 3 * z
+    frame = pl.DataFrame(rows, orient="row", schema=["t", "z"])
+    wide = [frame.cast({"t": dtype}) for dtype in (pl.Int128, pl.Decimal(30, 0))]
+    for X in (rows, np.array(rows, dtype=object), *wide):
+        assert_allclose(gd.solve(X, y).coef, [2, 3])
+        assert_allclose(LinearRegression().fit(X, y).predict(X), y, atol=1e-6)
+    with pytest.raises(ValueError, match="subtract a constant"):
+        gd.solve([10**20 + int(a) for a in i], y)
+
+
+DAYS, LETTERS = pd.date_range("2024", periods=4, tz="UTC"), list("abcd")
+NAMED = pd.MultiIndex.from_arrays([LETTERS, DAYS], names=["firm", "day"])
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (DAYS, DAYS.tz_convert("Asia/Tokyo")),
+        (pd.RangeIndex(4), pd.Index(range(4), dtype="Int64")),
+        (pd.CategoricalIndex(LETTERS, LETTERS[::-1], ordered=True), pd.CategoricalIndex(LETTERS)),
+        (pd.Index([1, 1, 2, np.nan]), pd.Index([1, 1, 2, None], dtype="Int8")),
+        (NAMED, NAMED.swaplevel()),
+    ],
+)
+def test_an_index_is_judged_by_its_labels_and_not_its_type(own, other):
+    x, y = pd.Series([0, 1, 2, 3], own), pd.Series([0, 2, 4, 6], other)
+    assert gd.solve(x, y).coef[0] == pytest.approx(2)
+    with pytest.raises(ValueError, match="different orders"):
+        gd.solve(x[::-1], y)
+
+
+def test_labels_in_another_order_across_dask_partitions(rng):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"x": rng.standard_normal(60)}).assign(y=lambda rows: 3 * rows.x)
+    moved = frame.sort_values("x")
+    by_label, as_moved = (dd.from_pandas(moved, npartitions=3, sort=sort) for sort in (True, False))
+    for X, y in [(by_label, moved.y), (as_moved, by_label.y), (as_moved, frame.y)]:
+        with pytest.raises(ValueError, match="different orders"):
+            gd.solve(X[["x"]], y)
+    for y in (as_moved.y.reset_index(drop=True), as_moved.y.repartition(npartitions=2), moved.y):
+        assert gd.solve(as_moved[["x"]], y).coef[0] == pytest.approx(3)
+
+
 def test_the_same_labels_in_another_order_are_refused(rng):
     frame = pd.DataFrame({"x": rng.standard_normal(50), "w": 1.0, "firm": np.arange(50) % 5})
     frame["y"], moved = 3 * frame.x + rng.standard_normal(50), frame.sort_values("x")
@@ -149,6 +208,9 @@ def test_the_same_labels_in_another_order_are_refused(rng):
 def test_dates_in_list_rows_are_refused(value):
     with pytest.raises(TypeError, match=r"datetime64|timedelta64"):
         gd.solve([[1.5, value], [2.5, value], [3.0, value]], [1, 2, 3])
+    for rows in ([[1.5, np.array(value)], [2.5, np.array(value)]], [[1.5], np.array([value])]):
+        with pytest.raises(TypeError, match=r"datetime64|timedelta64"):
+            gd.solve(rows, [1, 2])
 
 
 @pytest.mark.parametrize("solver", ["normal", "batch"])
@@ -198,12 +260,21 @@ def test_labels_stay_with_their_rows_through_a_dask_merge(merged):
 def test_separate_runs_of_a_dask_merge_are_refused(merged):
     frame, d = merged
     X, y = d[["x"]].persist(), d.y.persist()
-    for pair in [(X, d.y), (d[["x"]], y), (X, y), (d[["x"]], y.compute()), (X.compute(), d.y)]:
+    pairs = [(X, d.y), (d[["x"]], y), (X, y), (d[["x"]], y.compute()), (X.compute(), d.y)]
+    for pair in [*pairs, (X, y.compute().to_numpy()), (X.compute(), y)]:
         with pytest.raises(ValueError, match="Dask shuffle"):
             gd.solve(*pair)
     d, expected = d.persist(), exact_theta(frame.x, frame.y)
     assert_allclose(gd.solve(d[["x"]], d.y).theta, expected)
     d = d.set_index("id")
+    assert_allclose(gd.solve(d[["x"]].persist(), d.y.persist()).theta, expected)
+
+
+def test_columns_that_were_persisted_together_are_fitted(merged):
+    dask, (frame, d) = pytest.importorskip("dask"), merged
+    expected = exact_theta(frame.x, frame.y)
+    assert_allclose(gd.solve(*dask.persist(d[["x"]], d.y)).theta, expected)
+    d = d.persist()
     assert_allclose(gd.solve(d[["x"]].persist(), d.y.persist()).theta, expected)
 
 

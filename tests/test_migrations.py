@@ -26,6 +26,7 @@ def from_pickle():
 
 LOADERS = {
     "pickle": from_pickle,
+    "protocol 0": lambda: pickle.loads((FOLDER / "objects-protocol-0.pickle").read_bytes()),
     "joblib": lambda: joblib.load(FOLDER / "objects.joblib"),
     "pickled again": lambda: pickle.loads(pickle.dumps(from_pickle())),
 }

@@ -66,7 +66,7 @@ def upgraded_pickle(state: dict[str, Any], classes: list[str]) -> dict[str, Any]
     elif "Summary" in classes:
         state["centred"] = state["names"][0] == "intercept"
     elif "Accumulator" in classes:
-        factor = state["_factor"] and _factor_moments(state["_schema"], *state["_factor"].values)
+        factor = state["_factor"] and _factor_moments(state["_schema"], *state["_factor"])
         state["_factor"] = factor
     elif "LinearModel" in classes:
         _upgrade_estimator(state)
@@ -81,19 +81,22 @@ def register_old_modules(package: str) -> None:
             if path.startswith("gdaccel.estimators") == (package == "gdaccel.estimators"):
                 module = sys.modules.setdefault(path, ModuleType(path))
                 for name in names:
-                    setattr(module, name, getattr(exported, name) if is_public else _Stored)
+                    setattr(module, name, getattr(exported, name) if is_public else _stand_in(name))
 
 
-class _Stored:
-    """Stands in for any private class: a named tuple's `values`, or a dataclass's attributes."""
+class _StoredAttributes:
+    """Stands in for a private dataclass."""
 
-    values: tuple[Any, ...]
 
-    def __new__(cls, *values: Any) -> "_Stored":
-        stored = super().__new__(cls)
-        if values:
-            stored.values = values
-        return stored
+class _StoredTuple(tuple[Any, ...]):
+    """Stands in for a private named tuple."""
+
+    def __new__(cls, *values: Any) -> "_StoredTuple":
+        return super().__new__(cls, values)
+
+
+def _stand_in(name: str) -> type:
+    return _StoredTuple if name in ("_Unsolved", "Factor", "Recollection", "Start") else _StoredAttributes
 
 
 def _added_statistics(zeros: Any, fit_intercept: Any) -> dict[str, Any]:
@@ -103,12 +106,12 @@ def _added_statistics(zeros: Any, fit_intercept: Any) -> dict[str, Any]:
 def _upgrade_estimator(state: dict[str, Any]) -> None:
     if "_end" in state:
         start, seed = state["_end"]
-        state["_end"] = seed, *start.values[1:3]
+        state["_end"] = seed, *start[1:3]
     if "_unsolved" in state:
-        _, alpha, fit_intercept, flat = state["_unsolved"].values
+        _, alpha, fit_intercept, flat = state["_unsolved"]
         state["_unsolved"] = {"l2": alpha}, fit_intercept, flat
-    if isinstance(state.get("_rows"), _Stored):
-        schema, covariance, targets = state["_rows"].values
+    if isinstance(state.get("_rows"), _StoredTuple):
+        schema, covariance, targets = state["_rows"]
         solution = state["solution_"]
         rows = import_module("gdaccel").Accumulator()
         factor = _recollected_moments(schema, covariance, targets, solution.fit_intercept)

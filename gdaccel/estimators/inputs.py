@@ -126,4 +126,8 @@ def _checked(data: Any, argument: str, estimator: Any, *, ensure_2d: bool) -> An
     if type(data) is np.ndarray and data.dtype.kind == "f" and data.size and 1 + ensure_2d <= data.ndim <= 2:
         return data  # as `check_array` would, though it takes as long as a small fit
     options = {"ensure_all_finite": False, "estimator": estimator, "input_name": argument}
-    return check_array(data, accept_sparse=ensure_2d, ensure_2d=ensure_2d, **options)
+    checked = check_array(data, accept_sparse=ensure_2d, ensure_2d=ensure_2d, **options)
+    is_converted = isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype(object)
+    if is_converted and checked.dtype == np.float64 and abs(checked).max() >= 2**53:
+        return np.asarray(data, dtype=object)  # so that no integer is rounded
+    return checked

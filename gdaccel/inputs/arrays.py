@@ -9,10 +9,10 @@ from gdaccel.backends.integers import is_long
 from gdaccel.core.protocols import EXACT
 from gdaccel.core.rows import Array, Columns, Floats
 from gdaccel.inputs.sparse import EncodedFrame, is_sparse, read_sparse
+from gdaccel.inputs.whole_numbers import unrounded
 
 _NUMERIC_KINDS = "biuf"
-# Each of these converts to a float, but a date or a duration would do so in whatever unit it happens to have.
-_NOT_REAL = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64
+_NOT_REAL = str | bytes | complex | np.complexfloating
 
 
 class Matrix(NamedTuple):
@@ -26,7 +26,8 @@ def read_argument(data: Any, argument: str) -> Matrix:
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError(f"{argument} is a masked array; drop or fill its masked rows first")
     if isinstance(data, np.ndarray):
-        return Matrix(_numeric(np.asarray(data), argument))
+        values = _numeric(np.asarray(data), argument)
+        return Matrix(unrounded(values, data, argument) if data.dtype.kind == "O" else values)
     if type(data).__name__.endswith("Tracer"):
         raise TypeError(f"{argument} is traced by JAX; under jit, grad or vmap, use gdaccel.autodiff.solve")
     if not isinstance(data, list | tuple | range):
@@ -55,7 +56,13 @@ def read_argument(data: Any, argument: str) -> Matrix:
         raise ValueError(f"{argument} is not a rectangular array of numbers: {error}") from None
     if values.ndim == 0 and values.dtype.kind not in _NUMERIC_KINDS:
         raise TypeError(f"{argument} must be an array, a list or a frame, not {type(data).__name__}")
-    return Matrix(_numeric(values, argument))
+    if not (isinstance(data, list | tuple | range) or values.dtype.kind == "O"):
+        return Matrix(_numeric(values, argument))
+    if values.dtype.kind == "O" and values.ndim > 1 and isinstance(data, list | tuple):
+        # Beside other rows, NumPy turns an array of nanoseconds into plain integers.
+        for row in filter(_holds_times, data):
+            raise _not_numbers_error(argument, row.dtype)
+    return Matrix(unrounded(_numeric(values, argument), data, argument))
 
 
 def to_host(array: Array) -> Array:
@@ -100,9 +107,21 @@ def _numeric(values: Array, argument: str) -> Array:
         raise _complex_error(argument)
     if kind == "O":
         for where, value in np.ndenumerate(values):
-            if value is not None and (isinstance(value, _NOT_REAL) or not hasattr(value, "__float__")):
+            is_real = hasattr(value, "__float__") and not (
+                isinstance(value, _NOT_REAL) or _holds_times(value)
+            )
+            if not (is_real or value is None):
                 place = ", column ".join(map(str, where))
                 raise TypeError(f"{argument} has {value!r} in row {place}, which is not a real number")
     elif not np.can_cast(values.dtype, np.float64):
-        raise TypeError(f"{argument} holds {values.dtype} values; convert or encode them as numbers")
+        raise _not_numbers_error(argument, values.dtype)
     return values.astype(np.float64)
+
+
+def _holds_times(value: Any) -> bool:
+    """Dates and durations convert to floats, but in whatever unit they happen to have."""
+    return hasattr(value, "dtype") and getattr(value.dtype, "kind", None) in ("m", "M")
+
+
+def _not_numbers_error(argument: str, dtype: Any) -> TypeError:
+    return TypeError(f"{argument} holds {dtype} values; convert or encode them as numbers")

@@ -11,12 +11,19 @@ from gdaccel.core.rows import Array, Integers
 from gdaccel.inputs.arrays import Matrix, read_argument
 from gdaccel.inputs.labels import read_labels
 from gdaccel.inputs.memory import open_memory, schema_of
-from gdaccel.inputs.pairing import index_of, require_same_order
+from gdaccel.inputs.pairing import index_of, indexes_of, is_same_index
 from gdaccel.sources.dask.blocks import lower, template, whole_rows
-from gdaccel.sources.dask.order import has_unordered_shuffle, separately_shuffled
-from gdaccel.sources.dask.source import CrossedDask, DaskSource, LabelledDask
+from gdaccel.sources.dask.order import has_own_order, separately_shuffled
+from gdaccel.sources.dask.source import CrossedDask, DaskSource, LabelledDask, UnequalIndexesError
 from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
+
+
+class _IndexComparison(NamedTuple):
+    """Of one block's arguments."""
+
+    different: list[str]  # those whose labels differ from the first's
+    hashes: dict[str, int]  # each one's sum over its labels, which no order changes
 
 
 class _BlockReader(NamedTuple):
@@ -26,12 +33,14 @@ class _BlockReader(NamedTuple):
     schema: Schema
     doubtful: list[str]  # the arguments whose rows may be in another order than X's
     label_codes: dict[str, dict[Any, int]]
+    checks_indexes: bool = True
 
     def open(self, number: int, block: dict[str, Any]) -> MemorySource:
         for name in self.doubtful:
             if not _indexes_agree(block["X"], block[name], number):
                 raise _separate_runs_error(name)
-        require_same_order(block)
+        if self.checks_indexes and _differently_indexed(block):
+            raise UnequalIndexesError
         source = open_memory(block["X"], block.get("y"), block.get("sample_weight"), self.backend)
         found, declared = (
             (schema.feature_names or schema.features, schema.targets)
@@ -40,6 +49,26 @@ class _BlockReader(NamedTuple):
         if found != declared:
             raise ValueError(f"a block has the columns {found} in X and y, but Dask declares {declared}")
         return source
+
+    def compare_indexes(self, _: int, block: dict[str, Any]) -> _IndexComparison:
+        from dask.dataframe.dispatch import hash_object_dispatch
+
+        hashes = {name: int(hash_object_dispatch(index).values.sum()) for name, index in indexes_of(block)}
+        return _IndexComparison(_differently_indexed(block), hashes)
+
+    def by_position(self, comparisons: list[_IndexComparison]) -> "_BlockReader":
+        totals = {
+            name: sum(each.hashes[name] for each in comparisons) % 2**64 for name in comparisons[0].hashes
+        }
+        first = next(iter(totals))
+        for name, total in totals.items():
+            if total == totals[first] and any(name in each.different for each in comparisons):
+                raise ValueError(
+                    f"{first} and {name} have the same index labels in different orders, so it is unclear "
+                    "which rows belong together. To pair them by label, join them into one Dask frame and "
+                    f"pass its columns; to pair them by position, pass {name}.values"
+                )
+        return self._replace(checks_indexes=False)
 
     def codes(self, labels: Any, argument: str) -> Integers:
         codes, values = read_labels(labels, argument)
@@ -88,9 +117,9 @@ def computed(data: Any, X: Any) -> Any:
     result = data.compute()
     index, own = index_of(result), index_of(X)
     is_paired = index is not None and own is not None and index.is_unique and index.equals(own)
-    if not is_paired and has_unordered_shuffle(data):
+    if not is_paired and has_own_order(data):
         raise ValueError(
-            "X is in memory, but another argument is still to come from a Dask shuffle, whose order of rows "
+            "X is in memory, but another argument comes from a Dask shuffle, whose order of rows "
             "differs from run to run; compute the whole frame once, and take the columns from the result"
         )
     return result
@@ -120,10 +149,19 @@ def _open(
     return DaskSource(chosen, schema, reader, graph, arguments, in_memory)
 
 
+def _differently_indexed(block: dict[str, Any]) -> list[str]:
+    indexed = indexes_of(block)
+    return [name for name, index in indexed[1:] if not is_same_index(indexed[0][1], index)]
+
+
 def _indexes_agree(features: Any, other: Any, number: int) -> bool:
-    """A merge numbers each block's rows afresh, so such an index proves nothing."""
+    """A merge numbers each block's rows afresh, so such an index proves nothing, unless it is one object."""
     own, others = index_of(features), index_of(other)
-    if own is None or others is None or not (own.is_unique and own.equals(others)):
+    if own is None or others is None:
+        return False
+    if own.is_(others):
+        return True
+    if not (own.is_unique and own.equals(others)):
         return False
     return number == 0 or not np.array_equal(own, np.arange(len(own)))
 
@@ -131,5 +169,6 @@ def _indexes_agree(features: Any, other: Any, number: int) -> bool:
 def _separate_runs_error(name: str) -> ValueError:
     return ValueError(
         f"X and {name} come from separate runs of a Dask shuffle, which may order their rows differently; "
-        "pass them as columns of one Dask frame, or persist that frame first and take the columns from it"
+        "pass them as columns of one Dask frame, or persist that frame first and take the columns from it, "
+        "without persisting or computing them again"
     )

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gdaccel.core.rows import Array, Columns, Floats
+from gdaccel.inputs.whole_numbers import unrounded_column
 from gdaccel.sources.frames import wrap
 
 _TOO_WIDE = (nw.Int128, nw.UInt128)  # for NumPy
@@ -83,9 +84,9 @@ def _values(series: Any, label: str) -> NDArray[Any]:
             f"{label} holds {dtype} values; convert or encode them as numbers, "
             "or pass gd.scan(frame, target=...), which turns text into indicators"
         )
-    if dtype not in (nw.Float32, nw.Float64) and (
-        dtype.is_decimal() or dtype in _TOO_WIDE or series.null_count()
-    ):
+    if dtype.is_decimal() or dtype in _TOO_WIDE:
+        return unrounded_column(series.cast(nw.Float64).to_numpy(), series.to_list, label)
+    if dtype not in (nw.Float32, nw.Float64) and series.null_count():
         series = series.cast(nw.Float64)
     values = series.to_numpy()
     return values if values.dtype.kind in "biuf" else series.cast(nw.Float64).to_numpy()

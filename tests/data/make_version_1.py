@@ -62,6 +62,7 @@ stored = {
 }
 folder = Path(sys.argv[1])
 (folder / "objects.pickle").write_bytes(pickle.dumps(stored))
+(folder / "objects-protocol-0.pickle").write_bytes(pickle.dumps(stored, 0))
 joblib.dump(stored, folder / "objects.joblib", compress=3)
 for name, fit in fits.items():
     fit.save(folder / f"{name.replace(' ', '-')}.json")

@@ -1,6 +1,7 @@
 """The R factor of rows that have just been fitted, from what the fit measured of them."""
 
-from gdaccel.solvers.moments.r_factor import r_factor_at
+from gdaccel.solvers.moments.factorisation import drops_variation
+from gdaccel.solvers.moments.r_factor import measure_r_factor, r_factor_at
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
@@ -10,6 +11,9 @@ def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
     """At an exact ridge fit the penalty's pull balances the rows', so no pass is needed. Others take one."""
     factorisation, source = problem.factorisation, problem.source
     moments, beta = factorisation.moments, fit.theta[1:]
+    if moments.rows > problem.features + 1 and drops_variation(factorisation):
+        # With more rows, that direction may prove real.
+        return SummarisedSource(source.schema, measure_r_factor(source), source.backend.name)
     if fit.factorisation is not None and problem.penalty.is_smooth:
         gradient, variance = -problem.penalty.gradient(beta), 2 * (fit.loss - problem.penalty.value(beta))
     else:

@@ -143,20 +143,21 @@ def _factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) ->
     return _RankRevealing(moments, columns, len(triangle), triangle, order)
 
 
+def drops_variation(found: Factorisation) -> bool:
+    """Whether a dropped direction is more than an exact dependence, so that y might yet follow it."""
+    moments = found.moments
+    if not found.is_ranked or found.rank == moments.features or moments.rows <= found.rank + moments.centred:
+        return False
+    return rank.leaves_a_gradient(rank.as_if_exact(moments, True), found.any_unpenalised.solve(moments.cross))
+
+
 def _with_real_variation(source: Source | None, coarse: Factorisation) -> Factorisation | None:
     """With the dropped directions that turn out to explain y; None if there are none."""
     moments = coarse.moments
-    if (
-        not coarse.is_ranked
-        or coarse.rank == moments.features
-        or moments.rows <= coarse.rank + moments.centred + 1
-    ):
-        return None
-    unrounded = rank.as_if_exact(moments, np.ones(moments.features, dtype=bool))
-    if not rank.leaves_a_gradient(unrounded, coarse.any_unpenalised.solve(moments.cross)):
+    if not drops_variation(coarse):
         return None
     beta = _least_squares(coarse)
-    fine = _factorise(source, unrounded)
+    fine = _factorise(source, rank.as_if_exact(moments, True))
     exact = rank.exact_columns(moments, beta, _least_squares(fine), fine.rank - coarse.rank, fine.rank)
     found = _factorise(source, rank.as_if_exact(moments, exact)) if exact.any() else coarse
     return found if found.rank > coarse.rank else None

@@ -22,15 +22,26 @@ _MERGED_AT_ONCE = 8
 _CHAINED_AT_ONCE = 8
 # From here, knowing that data is wide is worth a pass, since it spares an n × n matrix.
 _FEATURES_WORTH_COUNTING = 1024
+# One for unequal blocks, and one for unequal indexes.
+_MOST_REMEDIES = 2
 
 
 class _UnequalBlocksError(Exception):
     """Blocks of unknown length were paired in order, and their lengths differ."""
 
 
+class UnequalIndexesError(Exception):
+    """A block's arguments have different row labels. Only all the blocks together show if that matters."""
+
+
 class BlockReader(Protocol):
     def open(self, number: int, block: dict[str, Any]) -> MemorySource:
         """`block` has each argument's part, by name. It is not empty."""
+
+    def compare_indexes(self, number: int, block: dict[str, Any]) -> Any: ...
+
+    def by_position(self, comparisons: list[Any]) -> "BlockReader":
+        """A reader that ignores the indexes. Raises ValueError if all blocks' comparisons forbid that."""
 
     def codes(self, labels: Any, argument: str) -> Integers: ...
 
@@ -51,7 +62,7 @@ class DaskSource:
         in_memory: dict[str, Any],
     ) -> None:
         self.backend, self.schema, self._graph, self._arguments = backend, schema, graph, arguments
-        self._reader = graph.constant(reader)
+        self._reader = reader
         self._size: int | None = None
         self._sample: Rows | None = None
         parts = self._arguments.values()
@@ -126,21 +137,24 @@ class DaskSource:
 
     def _run(self, plan: Callable[..., list[TaskRef]], numbers: Any, *constants: Any) -> list[Any]:
         """Computes the tasks that `plan` builds on these blocks."""
+        for _ in range(_MOST_REMEDIES):
+            try:
+                return self._attempt(plan, numbers, *constants)
+            except _UnequalBlocksError:
+                self._align()
+            except UnequalIndexesError:
+                self._align()
+                self._reader = self._reader.by_position(self._attempt(_index_tasks, range(self._blocks)))
+        return self._attempt(plan, numbers, *constants)
 
-        def attempt() -> list[Any]:
-            graph = self._graph.branch()
-            names, parts = list(self._arguments), self._arguments.values()
-            blocks = [
-                (self._reader, number, Task(None, _named, names, *(part.blocks[number] for part in parts)))
-                for number in numbers
-            ]
-            return graph.compute(plan(graph, blocks, *map(graph.constant, constants)))
-
-        try:
-            return attempt()
-        except _UnequalBlocksError:
-            self._align()
-            return attempt()
+    def _attempt(self, plan: Callable[..., list[TaskRef]], numbers: Any, *constants: Any) -> list[Any]:
+        graph = self._graph.branch()
+        reader, names, parts = graph.constant(self._reader), list(self._arguments), self._arguments.values()
+        blocks = [
+            (reader, number, Task(None, _named, names, *(part.blocks[number] for part in parts)))
+            for number in numbers
+        ]
+        return graph.compute(plan(graph, blocks, *map(graph.constant, constants)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +189,10 @@ def _sample_tasks(graph: Graph, blocks: list[Any], size: TaskRef) -> list[TaskRe
     return [graph.call(_sample, size, *block) for block in blocks]
 
 
+def _index_tasks(graph: Graph, blocks: list[Any]) -> list[TaskRef]:
+    return [graph.call(_compare_indexes, *block) for block in blocks]
+
+
 def _sum_tasks(graph: Graph, blocks: list[Any], reduce: TaskRef) -> list[TaskRef]:
     """The tree is fixed, so the result's bits do not depend on which worker finishes first."""
     level = [graph.call(_reduce, reduce, *block) for block in blocks]
@@ -192,6 +210,10 @@ def _chain_tasks(graph: Graph, blocks: list[Any], task: TaskRef, state: TaskRef)
 def _sample(size: int, reader: BlockReader, number: int, block: Any) -> Rows | None:
     # A view would keep, or send, its whole block.
     return None if _is_empty(block) else reader.open(number, block).sample(size).map(np.array)
+
+
+def _compare_indexes(reader: BlockReader, number: int, block: Any) -> Any:
+    return reader.compare_indexes(number, block)
 
 
 def _reduce(
