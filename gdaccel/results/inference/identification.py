@@ -1,25 +1,25 @@
 """What the data determines when the features are dependent."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 from scipy.linalg import lapack
 
-from gdaccel.core.rows import Floats
+from gdaccel.core.rows import Floats, Integers
 from gdaccel.results.inference.statistics import Statistics
 from gdaccel.solvers.moments.moments import EPS
 
 # How far above its expected rounding a quantity must be to count as real.
 MARGIN = 64
-_WORKSPACE_COLUMNS = 64
+_solve = partial(linalg.solve_triangular, check_finite=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """Only dependent features cost a factorisation: one QR of the inverse root, with unit rows."""
+    """Only dependent features cost a factorisation: one LU of the inverse root, with unit rows."""
 
     statistics: Statistics
 
@@ -47,9 +47,14 @@ class Identification:
         varied, rank = ~self.constant, self.statistics.basis.shape[1]
         changes = np.zeros((len(varied), np.count_nonzero(varied) - rank))
         if changes.size:
-            null = self._times_q(np.eye(rank + changes.shape[1], changes.shape[1], -rank), "N")
-            rounding = MARGIN * EPS / max(lapack.dtrcon(self._qr[1])[0], EPS)
-            null[np.linalg.norm(null, axis=1) <= min(1e-3, rounding)] = 0
+            factors, order, reciprocal_condition = self._lu
+            square, rest = factors[:rank], factors[rank:]
+            null = np.empty((len(order), len(rest)))
+            null[order] = np.vstack(
+                [_solve(square, -rest.T, "T", lower=True, unit_diagonal=True), np.eye(len(rest))]
+            )
+            null = np.linalg.qr(null)[0]
+            null[np.linalg.norm(null, axis=1) <= min(1e-3, MARGIN * EPS / max(reciprocal_condition, EPS))] = 0
             changes[varied] = null / self.lengths[varied, None]
         return changes
 
@@ -62,15 +67,17 @@ class Identification:
             np.count_nonzero(varied) == rank
             and not linalg.bandwidth(triangle := self.statistics.basis[varied])[0]
         ):
-            return linalg.solve_triangular(triangle, beta[varied], check_finite=False)
-        rotated = self._times_q(beta[varied] / self.lengths[varied, None], "T")
-        return linalg.solve_triangular(self._qr[1], rotated[:rank], check_finite=False)
+            return _solve(triangle, beta[varied])
+        factors, order, _ = self._lu
+        scaled = (beta[varied] / self.lengths[varied, None])[order[:rank]]
+        return _solve(factors[:rank], _solve(factors[:rank], scaled, lower=True, unit_diagonal=True))
 
     @cached_property
-    def _qr(self) -> tuple[tuple[Floats, Floats], Floats]:
+    def _lu(self) -> tuple[Floats, Integers, float]:
+        """The packed factors, the order of their rows, and the reciprocal of their condition number."""
         unit = np.divide(self.statistics.basis[~self.constant], self.lengths[~self.constant, None], order="F")
-        return linalg.qr(unit, overwrite_a=True, mode="raw", check_finite=False)
-
-    def _times_q(self, vectors: Floats, transposed: str) -> Floats:
-        workspace = _WORKSPACE_COLUMNS * (vectors.shape[1] + 2 * _WORKSPACE_COLUMNS)
-        return lapack.dormqr("L", transposed, *self._qr[0], vectors, workspace)[0]
+        norm, order = lapack.dlange("1", unit), np.arange(len(unit))
+        factors, swaps, _ = lapack.dgetrf(unit, overwrite_a=True)
+        for row, other in enumerate(swaps):
+            order[row], order[other] = order[other], order[row]
+        return factors, order, lapack.dgecon(factors[: len(swaps)], norm)[0]

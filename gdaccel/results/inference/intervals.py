@@ -38,7 +38,9 @@ def predict_interval(fit: Estimate, X: Any, level: float, kind: str) -> Any:
         raise ValueError(reason.replace("No standard errors", "this fit has no intervals"))
     statistics, k = fit.measured, len(fit.loss)
     directions, rounding, slack = _directions(Identification(statistics))
-    high, low = doubled.dot(np, -statistics.mean[:, None], directions)
+    high, low = -statistics.mean @ directions, 0.0
+    if fit.predictor.intercept_low is not None:  # features past 2⁵³
+        high, low = doubled.dot(np, -statistics.mean[:, None], directions)
     limits = _Limits(
         fit.predictor,
         Predictor(np.concatenate([[high], directions]), False, low - statistics.mean_low @ directions),
