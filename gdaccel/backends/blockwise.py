@@ -24,7 +24,7 @@ _DOUBLED_TEMPORARIES = 8
 # Fewer rows than this starve a matrix product, and its n × n result is the larger array anyway.
 _FEWEST_GRAM_ROWS = 1024
 # A smaller block spends its time on setting up SciPy's product.
-_CLUSTERED_VALUES = 1 << 19
+_CLUSTERED_VALUES = 1 << 18
 CHAINED_ROWS = 128
 
 

@@ -1,6 +1,7 @@
 """A fit, as the plain data that inference needs."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ from gdaccel.solvers.moments.moments import EPS
 _SOLVED, _ROUGHLY_SOLVED = 1e-14, 1e-10
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Estimate:
     predictor: Predictor
     shapes: UserShapes
     names: tuple[str, ...]  # of the features
@@ -43,19 +45,19 @@ class Estimate(NamedTuple):
         assert self.statistics is not None
         return self.statistics
 
-    @property
+    @cached_property
     def mean_square(self) -> Floats:
         """Of the residuals: (k,)."""
         return np.maximum(2 * (self.loss - self.penalty), 0)
 
-    @property
+    @cached_property
     def df_residual(self) -> int:
         """Zero where there is no factor to give errors."""
         if self.statistics is None or self.statistics.inverse_root is None:
             return 0
         return max(0, self.statistics.rows - self.statistics.inverse_root.shape[1] - self.fit_intercept)
 
-    @property
+    @cached_property
     def centred_theta(self) -> Floats:
         """The least-squares θ, with its intercept at x = mean. That is y's mean, so nothing cancels."""
         statistics, beta = self.measured, self.theta[1:]
@@ -63,7 +65,7 @@ class Estimate(NamedTuple):
             return self.predictor.theta_at(statistics.mean)
         return np.concatenate([[statistics.true_mean[len(beta) :] - statistics.mean_low @ beta], beta])
 
-    @property
+    @cached_property
     def residual_rounding(self) -> Floats:
         """The root mean square of residuals that are nothing but rounding: (k,)."""
         statistics, theta = self.measured, self.centred_theta
@@ -75,7 +77,7 @@ class Estimate(NamedTuple):
         stored = (2.0**-24 if is_single else EPS) * np.hypot(theta[0], deviation)
         return np.asarray(statistics.noise @ abs(theta[1:]) / 2 + stored + solved * deviation)
 
-    @property
+    @cached_property
     def is_exact(self) -> NDArray[np.bool_]:
         return np.sqrt(self.mean_square) <= self.residual_rounding
 

@@ -26,7 +26,10 @@ class Identification:
     @property
     def identified(self) -> NDArray[np.bool_]:
         """For [intercept, β]: whether every change that keeps the fitted values keeps that entry."""
-        statistics, null = self.statistics, self.null_space
+        statistics, (n, rank) = self.statistics, self.statistics.basis.shape
+        if rank == n:
+            return np.ones(n + 1, dtype=bool)
+        null = self.null_space
         moves_intercept = abs(statistics.mean @ null) > MARGIN * statistics.noise @ abs(null)
         is_tied = moves_intercept.any() or statistics.mean[self.constant].any()
         return np.append(not is_tied, ~(null.any(axis=1) | self.constant))

@@ -75,7 +75,7 @@ def _with_moments(fit: Estimate, source: Source) -> Estimate:
     """Enough for R². Only the search for a constant among the features needs their covariance."""
     problem = Problem.unpenalised(source, fit.fit_intercept)
     moments = measure_variances(source, True) if fit.fit_intercept else problem.variances
-    fit = fit._replace(statistics=Statistics.of_moments(problem, moments))
+    fit = replace(fit, statistics=Statistics.of_moments(problem, moments))
     fit.require_same_data(fit.predictor.mean_square(source, fit.measured.mean))
     return fit
 
@@ -90,14 +90,14 @@ def _infer(fit: Estimate, source: Source | None, cov: str, clusterings: Sequence
 
     problem = Problem.unpenalised(source, fit.fit_intercept, allows_rough=False)
     exact = exact_fit(problem)
-    fit = fit._replace(statistics=Statistics.of(problem, problem.factorisation))
+    fit = replace(fit, statistics=Statistics.of(problem, problem.factorisation))
     fit.require_same_data(
         fit.predictor.mean_square(source, fit.measured.mean) if descended else 2 * exact.loss
     )
     allowed = SGD.excess_allowed * exact.loss + 1e-20 * fit.measured.target_variance
     if fit.converged is None and np.any(fit.loss - exact.loss > allowed):
         return _without_errors(fit, cov, notes.UNCONVERGED)
-    optimum = fit._replace(predictor=fit.predictor._replace(theta=exact.theta), loss=exact.loss)
+    optimum = replace(fit, predictor=fit.predictor._replace(theta=exact.theta), loss=exact.loss)
     summary, theta = _with_errors(optimum, source, cov, clusterings), fit.shapes.to_user(fit.theta)
     if descended:
         return replace(summary, theta=theta, notes=(*summary.notes, notes.DESCENT))
@@ -142,7 +142,7 @@ def _with_errors(fit: Estimate, source: Source | None, cov: str, clusterings: Se
     sandwich, middles, found = None, None, list[str]()
     if cov == "classical":
         middles = unexplained / freedom
-        variance = np.outer(_inverse_hessian_diagonal(identification), middles)
+        variance = _inverse_hessian_diagonal(identification)[:, None] * middles
         f = explained / (slopes or np.nan) / middles
     else:
         assert source is not None
@@ -172,7 +172,8 @@ def _with_errors(fit: Estimate, source: Source | None, cov: str, clusterings: Se
 
 def _inverse_hessian_diagonal(identification: Identification) -> Floats:
     statistics = identification.statistics
-    return np.append(1 + ((statistics.mean @ statistics.basis) ** 2).sum(), identification.lengths**2)
+    centre = statistics.mean @ statistics.basis
+    return np.concatenate([[1 + centre @ centre], identification.lengths**2])
 
 
 def _explained_variance(fit: Estimate, identification: Identification) -> Floats:
@@ -188,7 +189,7 @@ def _explained_variance(fit: Estimate, identification: Identification) -> Floats
 
 def _remarks(fit: Estimate) -> list[str]:
     remarks = [notes.ROUGH.format(error=fit.measured.rounding)] if fit.measured.is_rough else []
-    if len(exact := np.flatnonzero(fit.is_exact)):
+    if len(exact := fit.is_exact.nonzero()[0]):
         names = [fit.target_names[j] if fit.target_names else str(j) for j in exact]
         remarks.append(
             notes.EXACT_FIT.format(of="" if len(fit.loss) == 1 else f" of target {listing(names)}")
