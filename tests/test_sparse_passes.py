@@ -150,6 +150,7 @@ SWEEPS = [
     (5, "cyclic", 1.0, None, 0.0),  # and is exactly zero
     (1, "shuffle", 0.6, "diagonal", 1.0),
     (43, "shuffle", 0.01, "diagonal", 1.0),
+    (2, "cyclic", 1.0, "diagonal", 0.0),
     (3, "shuffle", 0.01, "full", 1.0),
 ]
 
@@ -161,7 +162,7 @@ def test_sweep(backend, rng, batch, sampling, shrink, basis, constant):
     basis = {None: None, "full": rng.standard_normal((n, n)) / n, "diagonal": rng.random(n)}[basis]
     decay = np.full(case.theta.shape, shrink / rate)
     decay[0] = 0
-    if basis is not None:
+    if np.ndim(basis) == 2:
         decay *= rng.choice([0, 0.5, 1], decay.shape)
     order, span = RowOrder.draw(sampling, m, rng), slice(batch, m)
     rates, shift = np.broadcast_to(rate, -(-(m - batch) // batch)), None if basis is None else case.shift

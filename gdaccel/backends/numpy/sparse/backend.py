@@ -117,8 +117,9 @@ class NumpySparseBackend(SparseBackend):
     def sweep(self, rows: Rows, updates: Updates, theta: Floats) -> Floats:
         if self._is_small(rows):
             return super().sweep(rows, updates, theta)
-        if updates.basis is not None and updates.basis.ndim == 2:
-            return self.dense.sweep(rows, updates, theta)  # whitened rows are dense
+        is_whitened = updates.deflation is not None or (updates.basis is not None and updates.basis.ndim == 2)
+        if is_whitened or (updates.decay[1:] != updates.decay[1]).any():
+            return self.dense.sweep(rows, updates, theta)  # each update changes all of θ in its own way
         shift = np.zeros(rows.X.shape[1]) if updates.shift is None else updates.shift
         return _load("sweep").sweep(self.split(rows, shift), rows, updates, theta)
 

@@ -15,8 +15,8 @@ from gdaccel.core.sums import Slope
 # Running sums are set aside after this many rows, or once that costs little, so that they stay short.
 _FEWEST_SUMMED_ROWS = 256
 _SUMMED_ENTRIES_PER_COLUMN = 32
-# The processor's own prefetcher loses the stream among the scattered reads of β.
-_ENTRIES_AHEAD = 512
+# The processor's own prefetcher loses the stream among the scattered reads of a long row.
+_ENTRIES_AHEAD, _LONGEST_UNFETCHED = 512, 12
 # From this many θ, one read with a vector of them beats a read for each.
 _FEWEST_SHARING = 3
 
@@ -114,8 +114,10 @@ def _term(data: Array, indices: Array, first: np.uint64, later: int, beta: Array
 
 @subroutine
 def _prefetch_ahead(data: Array, indices: Array, first: np.uint64, stop: np.uint64) -> None:
-    prefetch(data, np.int64(first) + _ENTRIES_AHEAD, np.int64(stop - first))
-    prefetch(indices, np.int64(first) + 2 * _ENTRIES_AHEAD, np.int64(stop - first))
+    count = np.int64(stop - first)
+    if count > _LONGEST_UNFETCHED:
+        prefetch(data, np.int64(first) + _ENTRIES_AHEAD, count)
+        prefetch(indices, np.int64(first) + 2 * _ENTRIES_AHEAD, count)
 
 
 @kernel(inputs=0)

@@ -1,18 +1,18 @@
 """Sequential updates that cost a row's non-zeros.
 
-The penalty and the shift move every coefficient at every update, but in step: columns with the same decay
-form a group, and θ = scale · stored + drift · mean, with one `scale` and one `drift` for each group.
-`mean` is shift · basis. An update changes those two numbers, and `stored` only where the row has entries.
+The penalty and the shift move every coefficient at every update, but in step. So θ is kept as
+scale · stored + drift · mean, where mean = shift · basis. An update changes those two numbers, and `stored`
+only where the row has entries.
 """
 
 import numpy as np
 
 from gdaccel.backends.numpy.compiling import kernel, subroutine
 from gdaccel.backends.numpy.sparse.gradient import prefetch, row_product
-from gdaccel.backends.numpy.sparse.pieces import arrays, target_of, weights_of
+from gdaccel.backends.numpy.sparse.pieces import arrays, weights_of
 from gdaccel.backends.numpy.sweep import row_numbers
 from gdaccel.backends.sparse.split import Split
-from gdaccel.core.rows import Array, Floats, Rows
+from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.updates import Updates
 
 # A scale outside this range is multiplied into the stored values, well before their squares could overflow.
@@ -21,47 +21,29 @@ _SMALLEST_SCALE, _LARGEST_SCALE = 1e-100, 1e100
 _AHEAD = 8
 _PREFETCHED_ENTRIES = 256
 
-# The columns of the table of features, and the rows of the table of groups.
-_STORED, _BASIS, _MEAN, _GROUP = range(4)
-_DECAY, _SCALE, _INVERSE_SCALE, _DRIFT, _MEAN_SQUARE, _MEAN_FIT = range(6)
+# The columns of the table of features.
+_STORED, _BASIS, _MEAN = range(3)
 
 
 def sweep(split: Split, rows: Rows, updates: Updates, theta: Floats) -> Floats:
+    """A target's features must share one decay, and the basis, if any, must be diagonal."""
     whole, index, theta = slice(0, rows.size), row_numbers(updates.order, updates.span), theta.copy()
     w, steps = weights_of(rows, whole), np.empty(min(updates.batch_size, updates.size))
     for target, (own, decay) in enumerate(zip(theta.T, updates.decay.T, strict=True)):
+        beta, y = own[1:].copy(), rows.Y[:][:, target]
         run = (
-            updates.rates, *arrays(split.X, whole), target_of(rows, whole, target), w, index, updates.size,
-            int(updates.batch_size), float(updates.constant), float(updates.weight_scale), steps,
-            own[0], decay[0],
+            updates.rates, y if is_native_float(y) else y.astype(np.float64), *arrays(split.X, whole), w,
+            index, updates.size, int(updates.batch_size), float(updates.constant),
+            float(updates.weight_scale), steps, own[0], decay[0], decay[1],
         )  # fmt: skip
-        if updates.basis is None and (decay[1:] == decay[1]).all():
-            beta = own[1:].copy()
-            own[0] = _textbook(*run, beta, decay[1])
-        else:
-            features, groups, dense = _tables(split, own[1:], decay[1:], updates.basis)
-            own[0] = _standardised(*run, features, groups, split.values, split.dense_shift, dense)
-            beta = features[:, _STORED]
-            beta[split.columns] = dense[0]
-        own[1:] = beta
+        if updates.basis is None:
+            own[0], own[1:] = _textbook(*run, beta), beta
+            continue
+        features = np.column_stack([beta, updates.basis, split.sparse_shift * updates.basis])
+        dense, features[split.columns] = features[split.columns, :_MEAN].T.copy(), 0
+        own[0] = _standardised(*run, features, split.values, split.dense_shift, *dense)
+        own[1:], own[split.columns + 1] = features[:, _STORED], dense[_STORED]
     return theta
-
-
-def _tables(split: Split, beta: Floats, decay: Floats, basis: Floats | None) -> tuple[Floats, Floats, Floats]:
-    """Of the features, of the groups, and of the dense columns: their coefficients, basis and decay."""
-    basis = np.ones(len(beta)) if basis is None else basis
-    features, decays = np.empty((len(beta), 4)), np.unique(decay)
-    members, mean = np.searchsorted(decays, decay), split.sparse_shift * basis
-    features[:, _STORED], features[:, _BASIS], features[:, _MEAN], features[:, _GROUP] = (
-        beta,
-        basis,
-        mean,
-        members,
-    )
-    features[split.columns, :_GROUP] = 0
-    groups = np.zeros((6, len(decays)))
-    groups[_DECAY], groups[_SCALE], groups[_MEAN_SQUARE] = decays, 1, np.bincount(members, mean * mean)
-    return features, groups, np.array([each[split.columns] for each in (beta, basis, decay)])
 
 
 @subroutine
@@ -92,13 +74,13 @@ def _multiply(values: Array, factor: float) -> None:
         values[j] *= factor
 
 
-@kernel(inputs=1)
+@kernel(inputs=2)
 def _textbook(
-    rates: Array, data: Array, indices: Array, starts: Array, y: Array, w: Array, index: Array, size: int,
+    rates: Array, y: Array, data: Array, indices: Array, starts: Array, w: Array, index: Array, size: int,
     batch: int, constant: float, weight_scale: float, steps: Array, intercept: float, intercept_decay: float,
-    stored: Array, decay: float,
+    decay: float, stored: Array,
 ) -> float:  # fmt: skip
-    """With no shift and one group. Updates β in `stored`, and returns the intercept."""
+    """With no shift. Updates β in `stored`, and returns the intercept."""
     scale = 1.0
     for number in range(len(rates)):
         begin, rate = number * batch, rates[number]
@@ -128,75 +110,57 @@ def _textbook(
 
 
 @subroutine
-def _settle(features: Array, groups: Array) -> None:
-    """Makes the stored values θ itself, and measures each group's mean · θ afresh."""
-    for group in range(groups.shape[1]):
-        groups[_MEAN_FIT, group] = 0.0
+def _settle(features: Array, scale: float, drift: float) -> tuple[float, float]:
+    """Makes the stored values θ itself. Returns mean · θ and mean · mean."""
+    mean_fit = mean_square = 0.0
     for j in range(len(features)):
-        member, mean = np.int64(features[j, _GROUP]), features[j, _MEAN]
-        features[j, _STORED] = groups[_SCALE, member] * features[j, _STORED] + groups[_DRIFT, member] * mean
-        groups[_MEAN_FIT, member] += mean * features[j, _STORED]
-    for group in range(groups.shape[1]):
-        groups[_SCALE, group] = groups[_INVERSE_SCALE, group] = 1.0
-        groups[_DRIFT, group] = 0.0
+        mean = features[j, _MEAN]
+        features[j, _STORED] = scale * features[j, _STORED] + drift * mean
+        mean_fit += mean * features[j, _STORED]
+        mean_square += mean * mean
+    return mean_fit, mean_square
 
 
-@subroutine
-def _move_groups(groups: Array, rate: float, total: float) -> bool:
-    """θ ← (1 − rate · decay) θ − total · mean. Returns whether every scale is still in range."""
-    in_range = True
-    for group in range(np.uint64(groups.shape[1])):
-        keep = 1 - rate * groups[_DECAY, group]
-        scale = keep * groups[_SCALE, group]
-        groups[_SCALE, group], groups[_INVERSE_SCALE, group] = scale, 1 / scale
-        groups[_DRIFT, group] = keep * groups[_DRIFT, group] - total
-        groups[_MEAN_FIT, group] = keep * groups[_MEAN_FIT, group] - total * groups[_MEAN_SQUARE, group]
-        in_range &= (abs(scale) > _SMALLEST_SCALE) & (abs(scale) < _LARGEST_SCALE)
-    return in_range
-
-
-@kernel(inputs=1)
+@kernel(inputs=2)
 def _standardised(
-    rates: Array, data: Array, indices: Array, starts: Array, y: Array, w: Array, index: Array, size: int,
+    rates: Array, y: Array, data: Array, indices: Array, starts: Array, w: Array, index: Array, size: int,
     batch: int, constant: float, weight_scale: float, steps: Array, intercept: float, intercept_decay: float,
-    features: Array, groups: Array, values: Array, shift: Array, dense: Array,
+    decay: float, features: Array, values: Array, shift: Array, dense_beta: Array, dense_basis: Array,
 ) -> float:  # fmt: skip
-    """Updates the coefficients in `features` and `dense`, and returns the intercept."""
-    dense_beta, dense_basis, dense_decay, d = dense[0], dense[1], dense[2], np.uint64(len(shift))
-    _settle(features, groups)
+    """Updates the coefficients in `features` and `dense_beta`, and returns the intercept."""
+    scale, drift, d = 1.0, 0.0, np.uint64(len(shift))
+    mean_fit, mean_square = _settle(features, scale, drift)
     for number in range(len(rates)):
         begin, rate = number * batch, rates[number]
-        count, total, mean_fit = min(batch, size - begin), 0.0, 0.0
-        share = -rate * weight_scale / count
-        for group in range(np.uint64(groups.shape[1])):
-            mean_fit += groups[_MEAN_FIT, group]
+        count, total, overlap = min(batch, size - begin), 0.0, 0.0
+        share, keep = -rate * weight_scale / count, 1 - rate * decay
         for i in range(count):
             _look_ahead(data, indices, starts, y, w, index, begin + i)
             if d:
                 _prefetch(values[index[begin + i + _AHEAD]], 0, len(shift))
-            row, fitted = np.uint64(index[np.uint64(begin + i)]), -mean_fit
+            row, with_stored, with_mean = np.uint64(index[np.uint64(begin + i)]), 0.0, 0.0
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
-                own = features[np.uint64(indices[at])]
-                member = np.uint64(np.int64(own[_GROUP]))
-                beta = groups[_SCALE, member] * own[_STORED] + groups[_DRIFT, member] * own[_MEAN]
-                fitted += data[at] * own[_BASIS] * beta
+                j = np.uint64(indices[at])
+                with_stored += data[at] * features[j, _BASIS] * features[j, _STORED]
+                with_mean += data[at] * features[j, _BASIS] * features[j, _MEAN]
+            fitted = scale * with_stored + drift * with_mean - mean_fit
             for j in range(d):
                 fitted += (values[row, j] - shift[j]) * dense_basis[j] * dense_beta[j]
             steps[i] = (fitted + (constant * intercept - y[row])) * (share * w[row] if len(w) else share)
             total += steps[i]
+            overlap += steps[i] * with_mean
         intercept += constant * total - rate * intercept_decay * intercept
-        for j in range(d):
-            dense_beta[j] -= rate * dense_decay[j] * dense_beta[j]
-        if not _move_groups(groups, rate, total):
-            _settle(features, groups)
+        scale, drift, mean_fit = keep * scale, keep * drift - total, keep * mean_fit - total * mean_square
+        if not _SMALLEST_SCALE < abs(scale) < _LARGEST_SCALE:
+            mean_fit, scale, drift = _settle(features, scale, drift)[0], 1.0, 0.0
+        mean_fit, inverse = mean_fit + overlap, 1 / scale
+        _multiply(dense_beta, keep)
         for i in range(count):
-            row, step = np.uint64(index[np.uint64(begin + i)]), steps[i]
+            row, step = np.uint64(index[np.uint64(begin + i)]), steps[i] * inverse
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
-                own = features[np.uint64(indices[at])]
-                member, change = np.uint64(np.int64(own[_GROUP])), step * data[at] * own[_BASIS]
-                own[_STORED] += change * groups[_INVERSE_SCALE, member]
-                groups[_MEAN_FIT, member] += change * own[_MEAN]
+                j = np.uint64(indices[at])
+                features[j, _STORED] += step * data[at] * features[j, _BASIS]
             for j in range(d):
-                dense_beta[j] += step * (values[row, j] - shift[j]) * dense_basis[j]
-    _settle(features, groups)
+                dense_beta[j] += steps[i] * (values[row, j] - shift[j]) * dense_basis[j]
+    _settle(features, scale, drift)
     return intercept
