@@ -57,6 +57,10 @@ class Gram(NamedTuple):
         )
 
 
+class CompensatedGram(Gram):
+    """Its blocks were added up in doubled precision, so `rounding` holds for any number of rows."""
+
+
 # Within a block of rows. Passes keep their running sums short, so that these hold even on sorted or
 # repeated rows, where every addition rounds the same way.
 FLOAT64_ROUNDING = 1e-14

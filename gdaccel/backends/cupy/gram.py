@@ -16,7 +16,7 @@ from gdaccel.backends.cupy.layout import LONGEST_SUM, Tile, parts_of
 from gdaccel.backends.cupy.totals import TALLY_SIZE, Totals
 from gdaccel.backends.host import is_row_major
 from gdaccel.core.rows import Array, Floats, Rows
-from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, Gram
+from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, CompensatedGram, Gram
 
 # float32 sums are four times as long here as that figure assumes.
 _ROUNDING = {"double": FLOAT64_ROUNDING, "float": 4 * FLOAT32_ROUNDING}
@@ -65,7 +65,8 @@ def gram(card: Card, blocks: Iterable[Rows], shift: Floats, n: int, route: Route
                 )
         tally, full = _mirrored(totals.rounded(), width)
         rounding = _ROUNDING[route.real] if exponents is None else _fixed_rounding(exponents.get(), full)
-    return Gram(tally, full[: 1 + n], full.diagonal()[1 + n :].copy(), np.asarray(rounding))
+    kind = Gram if route.kernel == "gram_panel" else CompensatedGram
+    return kind(tally, full[: 1 + n], full.diagonal()[1 + n :].copy(), np.asarray(rounding))
 
 
 def gram_agrees(card: Card, like: Rows, route: Route) -> bool:

@@ -37,6 +37,5 @@ NO_WALD = (
 DESCENT = "Descent stops near the least-squares optimum; t, p and the intervals are about the optimum."
 ROUGH = (
     "These standard errors come from fixed-point or float32 products, with a relative error below "
-    "{error:.0e}, and the "
-    "table shows only the digits that this allows. Pass X and y for full accuracy."
+    "{error:.0e}, and the table shows only the digits that this allows. Pass X and y for full accuracy."
 )

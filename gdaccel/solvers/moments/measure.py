@@ -12,7 +12,7 @@ from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_sums, refuse_tiny_colu
 from gdaccel.core.protocols import Backend, Schema, Source
 from gdaccel.core.rows import Floats, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
-from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ColumnSums, Gram
+from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, ColumnSums, CompensatedGram, Gram
 from gdaccel.solvers.moments.moments import EPS, Moments, require_matrices, rounding_noise
 from gdaccel.solvers.moments.summarised import SummarisedSource
 
@@ -125,7 +125,8 @@ def _covariances(gram: Gram, offset: Floats, inflation: float) -> dict[str, Any]
     """The fields of `Moments` that come from a Gram matrix, whose shift was `offset` short of the mean."""
     products = gram.products[1:, 1:] / gram.tally[0]
     products -= offset[: len(products), None] * offset
-    rounding = (float(gram.rounding) + gram.tally[1] * _MERGE_ROUNDING) * (1 + inflation)
+    merging = 0 if isinstance(gram, CompensatedGram) else gram.tally[1] * _MERGE_ROUNDING
+    rounding = (float(gram.rounding) + merging) * (1 + inflation)
     return {
         "products": products,
         "rounding": float(rounding),
