@@ -15,7 +15,7 @@ _MARGIN = 4
 _SAMPLED_ROWS = 64
 _VARIANCE_ERROR = 1e-10
 # Up to here, an unpenalised factor adds little to the time of a penalised fit.
-_MOST_REFACTORED_FEATURES = 256
+MOST_REFACTORED_FEATURES = 256
 
 
 def has_own_constant(source: Source, moments: Moments, whitening: Whitening | None) -> bool:
@@ -26,7 +26,7 @@ def has_own_constant(source: Source, moments: Moments, whitening: Whitening | No
     if _has_constant_column(source, moments, mean):
         return True
     has_covariance = moments.products is not None or (moments.root is not None and not moments.is_wide)
-    if whitening is None and has_covariance and moments.features <= _MOST_REFACTORED_FEATURES:
+    if whitening is None and has_covariance and moments.features <= MOST_REFACTORED_FEATURES:
         factorisation = factorise_if_clear(moments)
         whitening = None if factorisation is None else factorisation.unpenalised
     return whitening is not None and _spans_constant(source, moments, mean, whitening)

@@ -14,6 +14,7 @@ from gdaccel.core.sums import FLOAT32_ROUNDING
 from gdaccel.inputs.clusterings import open_clusterings
 from gdaccel.inputs.opening import open_source
 from gdaccel.results.inference import notes
+from gdaccel.results.inference.constant import MOST_REFACTORED_FEATURES
 from gdaccel.results.inference.covariance import FactoredCovariance
 from gdaccel.results.inference.estimate import Estimate
 from gdaccel.results.inference.identification import Identification
@@ -74,7 +75,8 @@ def _lacks_statistics(fit: Estimate) -> bool:
 def _with_moments(fit: Estimate, source: Source) -> Estimate:
     """Enough for R². Only the search for a constant among the features needs their covariance."""
     problem = Problem.unpenalised(source, fit.fit_intercept)
-    moments = measure_variances(source, True) if fit.fit_intercept else problem.variances
+    is_searched = not fit.fit_intercept and problem.features <= MOST_REFACTORED_FEATURES
+    moments = problem.moments if is_searched else measure_variances(source, fit.fit_intercept)
     fit = replace(fit, statistics=Statistics.of_moments(problem, moments))
     fit.require_same_data(fit.predictor.mean_square(source, fit.measured.mean))
     return fit
