@@ -177,7 +177,7 @@ def main(path):
         "jax": grid_table(cases, "JAX backend: normal equation"),
         "large": contenders_table(cases, "file|Accumulator|Dask"),
         "inference": contenders_table(cases, "summary|ridge path"),
-        "estimators": contenders_table(cases, "Linear|Ridge|SGDR|GDR"),
+        "estimators": contenders_table(cases, "Linear|Ridge|SGDR|Lasso|Elastic"),
         "autodiff": contenders_table(cases, "autodiff"),
         "backends": backends_table(cases),
     }

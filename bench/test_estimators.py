@@ -1,51 +1,82 @@
-"""The estimators beside the `gd.solve` call that does their work, and beside scikit-learn's."""
+"""Each estimator beside scikit-learn's of the same name, with default options, on columns scaled for it."""
+
+from functools import lru_cache
 
 import numpy as np
 import pytest
 from sklearn import linear_model
+from sklearn.preprocessing import MaxAbsScaler, scale
 
-import gdaccel as gd
-from bench.harness import QUICK, assert_near_truth, measure, shared_table
+from bench.harness import QUICK, measure
+from bench.sparse_data import SparseTable, categories, documents
 from gdaccel import estimators
+from gdaccel.cli.workloads import make_table
 
-# Small enough to leave the fit near the truth.
-ALPHAS = np.geomspace(1e-8, 1e-2, 20)
-SHAPES = [(10_000_000, 2, "float64"), (1_000_000, 100, "float64"), (200_000, 512, "float32")]
-FIXED_SGD = {"learning_rate": "constant", "eta0": 1e-4, "max_iter": 2, "tol": None, "penalty": None}
-
-
-def fitted(library, name, **options):
-    return lambda X, y: getattr(library, name)(**options).fit(X, y).coef_
+LIBRARIES = {"gdaccel": estimators, "scikit-learn": linear_model}
+NAMES = [name for name in estimators.__all__ if hasattr(linear_model, name)]
 
 
-def both(name, **options):
-    return {
-        "gdaccel": fitted(estimators, name, **options),
-        "scikit-learn": fitted(linear_model, name, **options),
-    }
+def dense(*shape):
+    table = make_table(*shape, "C")
+    return table._replace(X=scale(table.X.astype(np.float64)).astype(table.X.dtype))
 
 
-def solved(solver="normal", alpha=0.0):
-    return {"gdaccel, solve": lambda X, y: gd.solve(X, y, solver, l2=alpha / len(X)).coef}
+def one_hot(*shape):
+    X, y = categories(*shape)
+    return SparseTable(MaxAbsScaler().fit_transform(X), y)
 
 
-CASES = {
-    "LinearRegression": both("LinearRegression") | solved(),
-    "Ridge": both("Ridge", alpha=ALPHAS[0]) | solved(alpha=ALPHAS[0]),
-    "RidgeCV": both("RidgeCV", alphas=ALPHAS),
-    "SGDRegressor": both("SGDRegressor", **FIXED_SGD)
-    | solved(gd.SGD(learning_rate=1e-4, max_epochs=2, tol=None)),
-    "GDRegressor": {"gdaccel": fitted(estimators, "GDRegressor")} | solved("batch"),
+TABLES = {
+    "small": lambda: dense(150, 2, "float64"),
+    "tall": lambda: dense(100_000, 100, "float64"),
+    "float32": lambda: dense(30_000, 512, "float32"),
+    "wide": lambda: dense(300, 10_000, "float64"),
+    "small one-hot": lambda: one_hot(150, (3, 5)),
+    "one-hot": lambda: one_hot(100_000, (7, 12, 50, 300)),
+    "documents": lambda: documents(20_000, 20_000, 50),
 }
+if QUICK:
+    TABLES = {name: TABLES[name] for name in ("small", "small one-hot")}
+# These take scikit-learn minutes, or an m × m matrix.
+LEFT_OUT = {
+    "float32": ["LassoCV", "ElasticNetCV"],
+    "wide": ["ElasticNetCV"],
+    "one-hot": ["ElasticNetCV"],
+    "documents": ["LinearRegression", "RidgeCV", "LassoCV", "ElasticNetCV"],
+}
+CASES = [(table, name) for table in TABLES for name in NAMES if name not in LEFT_OUT.get(table, ())]
 
 
-@pytest.mark.parametrize(("name", "contender"), [(name, each) for name in CASES for each in CASES[name]])
-@pytest.mark.parametrize("shape", [(50_000, 4, "float64")] if QUICK else SHAPES, ids=str)
-def test_estimator(benchmark, shape, name, contender):
-    # A stated rate reaches the truth only on independent columns.
-    table, run = shared_table(*shape, independent=name == "SGDRegressor"), CASES[name][contender]
-    # Loading the kernels would otherwise leave the first case too few rounds to show a 10% difference.
-    run(table.X[:40_000], table.y[:40_000])
-    coef = measure(benchmark, lambda: run(table.X, table.y), table, work=name, contender=contender)
-    slack = 0.3 if name == "SGDRegressor" else 0.0
-    assert_near_truth(coef, table, slack, contender=contender.partition(",")[0])
+@lru_cache(maxsize=1)
+def table_of(name):
+    return TABLES[name]()
+
+
+def job(table, name, contender):
+    """The model, and its target. The L1 penalty is a twentieth of the one that zeroes every coefficient."""
+    X, y, options = table.X, table.y, {}
+    if name in ("Lasso", "ElasticNet"):
+        options["alpha"] = float(abs(X.T @ (y - y.mean())).max()) / len(y) / 20
+    if name == "RidgeClassifier":
+        y = np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
+    return getattr(LIBRARIES[contender], name)(**options), y
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("contender", LIBRARIES)
+@pytest.mark.parametrize(("table_name", "name"), CASES)
+def test_fit(benchmark, table_name, name, contender):
+    table = table_of(table_name)
+    model, y = job(table, name, contender)
+    measure(benchmark, lambda: model.fit(table.X, y), table, work=name, contender=contender)
+    score = benchmark.extra_info["score"] = model.score(table.X, y)
+    assert score > 0.4 or contender != "gdaccel"
+
+
+@pytest.mark.parametrize("contender", LIBRARIES)
+@pytest.mark.parametrize("table_name", TABLES)
+def test_predict(benchmark, table_name, contender):
+    table = table_of(table_name)
+    model = LIBRARIES[contender].Ridge().fit(table.X, table.y)
+    found = measure(benchmark, lambda: model.predict(table.X), table, work="Ridge.predict", contender=contender)
+    np.testing.assert_allclose(found, table.X @ model.coef_ + model.intercept_, atol=1e-3)
