@@ -203,7 +203,7 @@ def test_l1_penalties_and_averaging_give_sgds_optimum(rng, options, ratio):
 
 @pytest.mark.parametrize("name", estimators.__all__)
 def test_sparse_input_gives_the_dense_copys_model(rng, name):
-    X, y, w = data(rng, 50, 6)
+    X, y, w = data(rng, 700, 6)
     X, y = X * (X > 1.3), (y > 0).astype(int)
     model = getattr(estimators, name)(**{"alpha": 0.02} if name in ("Lasso", "ElasticNet") else {})
     expected = clone(model).fit(X, y, sample_weight=w)

@@ -99,7 +99,8 @@ class LinearModel(Versioned, BaseEstimator):
         """Checks the options and the shapes, and changes nothing."""
         check_options(self)
         features = self._known_features(X) if continuing else inputs.features(X, self)
-        return Data(features, inputs.targets(y, self), inputs.weights(sample_weight, features.shape[0]))
+        weights = inputs.weights(sample_weight, features.shape[0])
+        return Data(inputs.dense_if_tiny(features), inputs.targets(y, self), weights)
 
     def _read_more(self, X: Any, y: Any, sample_weight: Any, continuing: bool) -> Data:
         """For `partial_fit`. A fit without an intercept keeps no means."""

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing, check_array
 
@@ -13,7 +14,9 @@ from gdaccel.core.rows import Integers
 
 # Up to these sizes, an R factor of the rows costs little beside a fit.
 _MOST_SUMMARISED_FEATURES, _MOST_SUMMARISED_SPARSE_FEATURES = 4096, 256
-_MOST_SUMMARISED_VALUES = 1 << 23
+_MOST_SUMMARISED_VALUES = 1 << 20
+# A sparse matrix with no more cells than this is quicker to fit as a dense one.
+_MOST_DENSIFIED_VALUES = 1 << 12
 
 
 class Data(NamedTuple):
@@ -75,6 +78,12 @@ def features(X: Any, estimator: Any) -> Any:
             raise ValueError(f"X must have shape (m, n), not {tuple(X.shape)}. Reshape your data.")
         return X
     return X if _is_numeric_frame(X) else _checked(X, "X", estimator, ensure_2d=True)
+
+
+def dense_if_tiny(X: Any) -> Any:
+    is_tiny = issparse(X) and X.dtype.kind == "f" and X.shape[0] * X.shape[1] <= _MOST_DENSIFIED_VALUES
+    # Unlike `toarray`, this checks the indices first.
+    return host_array(X, "X").astype(X.dtype, copy=False) if is_tiny else X
 
 
 def targets(y: Any, estimator: Any) -> Any:
