@@ -78,5 +78,7 @@ def test_fit(benchmark, table_name, name, contender):
 def test_predict(benchmark, table_name, contender):
     table = table_of(table_name)
     model = LIBRARIES[contender].Ridge().fit(table.X, table.y)
-    found = measure(benchmark, lambda: model.predict(table.X), table, work="Ridge.predict", contender=contender)
+    found = measure(
+        benchmark, lambda: model.predict(table.X), table, work="Ridge.predict", contender=contender
+    )
     np.testing.assert_allclose(found, table.X @ model.coef_ + model.intercept_, atol=1e-3)

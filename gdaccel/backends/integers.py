@@ -1,6 +1,6 @@
 """Integers past 2⁵³, such as timestamps in nanoseconds. The shift is taken off before they become floats."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,9 +89,9 @@ def on_host(backend: Backend, rows: Rows) -> Rows:
     )
 
 
-def shifted_values(rows: Rows, shift: Floats) -> Floats:
-    """[x, y] − shift of host rows, in Fortran order."""
-    n, values = rows.X.shape[1], np.empty((rows.size, rows.width - 1), order="F")
+def shifted_values(rows: Rows, shift: Floats, order: Literal["C", "F"] = "F") -> Floats:
+    """[x, y] − shift of host rows."""
+    n, values = rows.X.shape[1], np.empty((rows.size, rows.width - 1), order=order)
     for part, columns in ((rows.X, slice(n)), (rows.Y, slice(n, None))):
         if isinstance(part, LongColumns):
             values[:, columns] = part.minus(shift[columns])[:]

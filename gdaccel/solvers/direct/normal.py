@@ -9,7 +9,7 @@ from gdaccel.core.pickling import public
 from gdaccel.solvers.direct.lasso.fit import lasso_fit
 from gdaccel.solvers.direct.refinement import Refinement
 from gdaccel.solvers.moments import dense
-from gdaccel.solvers.moments.inverse_hessian import InverseHessian, exact_inverse
+from gdaccel.solvers.moments.inverse_hessian import InverseHessian, direct_inverse
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Controls, Fit, Solver
 
@@ -38,7 +38,7 @@ def _fit(problem: Problem) -> Fit:
 def exact_fit(problem: Problem, inverse: InverseHessian | None = None) -> Fit:
     """The optimum, to the guaranteed accuracy. A caller who has the inverse Hessian already may pass it."""
     factorisation = problem.factorisation
-    refinement = Refinement(problem, inverse or exact_inverse(factorisation, problem.penalty.l2))
+    refinement = Refinement(problem, inverse or direct_inverse(factorisation, problem.penalty.l2))
     theta, loss, converged = refinement.run()
     if factorisation.moments.is_rough and not converged:
         return exact_fit(replace(problem, allows_rough=False, _measured={}))

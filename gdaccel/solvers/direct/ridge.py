@@ -12,7 +12,7 @@ from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.solvers.direct.cross_validation import Slopes
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, accuracy_goal
-from gdaccel.solvers.moments.factorisation import factorise
+from gdaccel.solvers.moments.factorisation import PrincipalAxes, factorise
 from gdaccel.solvers.moments.inverse_hessian import SpectralInverse
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
@@ -49,6 +49,8 @@ def leave_one_out(problem: Problem, l2s: Floats) -> Floats:
 
     Those fits keep the whole fit's total penalty, l2 · Σ w.
     """
+    if isinstance(known := problem.factorisation, PrincipalAxes) and len(known.rows) == known.moments.rows:
+        return _wide_leave_one_out(known, l2s)
     arguments = _leave_one_out_arguments(problem, l2s)
     return problem.source.sum(lambda backend, rows: backend.leave_one_out(rows, *arguments)).squares
 
@@ -68,6 +70,16 @@ def leave_one_out_residuals(problem: Problem, l2s: Floats) -> Floats:
 
     problem.source.fold(fill, 0)
     return residuals
+
+
+def _wide_leave_one_out(known: PrincipalAxes, l2s: Floats) -> Floats:
+    """With no pass. The unpenalised fit goes through every row, so e is the penalty's doing alone."""
+    U, shrinkage = known.mixtures * np.sqrt(known.variances), l2s[:, None] / (known.variances + l2s[:, None])
+    fitted, slacks = U.T @ known.moments.target_root, shrinkage @ (U * U).T
+    errors = (
+        U @ (share[:, None] * fitted) / slack[:, None] for share, slack in zip(shrinkage, slacks, strict=True)
+    )
+    return known.moments.weight * np.array([(each**2).sum(axis=0) for each in errors])
 
 
 def _leave_one_out_arguments(problem: Problem, l2s: Floats) -> tuple[Floats, Floats, Floats, Floats]:

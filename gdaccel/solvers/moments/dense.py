@@ -99,10 +99,10 @@ def eigh(symmetric: Floats) -> tuple[Floats, Floats]:
     return np.linalg.eigh(symmetric)
 
 
-def principal_axes(rows: Floats, rank: int) -> tuple[Floats, Floats]:
-    """The largest eigenvalues of rowsᵀ · rows, ascending, and their vectors (n, rank), for wide rows."""
+def principal_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
+    """The largest eigenvalues of rowsᵀ · rows, ascending; and M, such that rowsᵀ · M are their vectors."""
     squares, mixtures = eigh(rows @ rows.T)
-    return squares[-rank:], rows.T @ (mixtures[:, -rank:] / np.sqrt(squares[-rank:]))
+    return squares[-rank:], mixtures[:, -rank:] / np.sqrt(squares[-rank:])
 
 
 def product(matrix: Floats, vectors: Floats) -> Floats:

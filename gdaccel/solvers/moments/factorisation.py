@@ -113,7 +113,7 @@ def factorise_if_clear(moments: Moments, most_condition: float = np.inf) -> Fact
     """None unless the Gram matrix alone shows the columns, or wide data's rows, to be safely independent."""
     columns = moments.varied_columns
     if not len(columns):
-        return _PrincipalAxes(moments, columns, 0, np.zeros(0), np.zeros((0, 0)), 1.0)
+        return PrincipalAxes(moments, columns, 0, np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0)), 1.0)
     most_condition = min(most_condition, _FLOAT64_ERROR / moments.rounding)
     if moments.is_wide:
         return _by_row_products(moments, columns, most_condition)
@@ -263,12 +263,18 @@ def _by_penalty(moments: Moments, columns: Integers, l2: float) -> Factorisation
 
 
 @dataclass(frozen=True, eq=False)
-class _PrincipalAxes(Factorisation):
+class PrincipalAxes(Factorisation):
     """From the m × m products of wide data, for clearly independent rows."""
 
     variances: Floats  # (rank,)
-    axes: Floats  # (columns, rank), orthonormal
+    rows: Floats  # the root's part in `columns`
+    mixtures: Floats  # (rows, rank): each axis as a combination of the rows
     condition: float
+
+    @cached_property
+    def axes(self) -> Floats:
+        """(columns, rank), orthonormal. They cost twice the m × m products, so a single fit does without."""
+        return self.rows.T @ self.mixtures
 
     def _whitening(self, l2: float) -> Whitening:
         lengths = np.sqrt(self.variances + l2)
@@ -279,12 +285,13 @@ def _by_row_products(moments: Moments, columns: Integers, most_condition: float)
     rows, count = moments.feature_root, moments.rows - moments.centred
     if not 0 < count <= min(len(columns), len(rows)):
         return None
-    variances, axes = dense.principal_axes(rows if len(columns) == rows.shape[1] else rows[:, columns], count)
+    rows = rows if len(columns) == rows.shape[1] else rows[:, columns]
+    variances, mixtures = dense.principal_mixtures(rows, count)
     # The smallest ‖β‖ is found in the user's units, so unequal columns count against it.
     scale = moments.deviation[columns]
     condition = float(variances[-1] / max(variances[0], 1e-300) * scale.max() / scale.min())
     is_clear = condition < most_condition and variances[0] > moments.noise[columns].max() ** 2
-    return _PrincipalAxes(moments, columns, count, variances, axes, condition) if is_clear else None
+    return PrincipalAxes(moments, columns, count, variances, rows, mixtures, condition) if is_clear else None
 
 
 @dataclass(frozen=True, eq=False)

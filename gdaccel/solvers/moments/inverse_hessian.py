@@ -10,7 +10,7 @@ import numpy as np
 
 from gdaccel.core.rows import Floats, Integers
 from gdaccel.solvers.moments import dense
-from gdaccel.solvers.moments.factorisation import Factorisation, Whitening
+from gdaccel.solvers.moments.factorisation import Factorisation, PrincipalAxes, Whitening
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
 
@@ -62,6 +62,13 @@ class InverseHessian(ABC):
         return step
 
 
+def direct_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
+    """For a fit that applies it only a few times."""
+    if isinstance(factorisation, PrincipalAxes) and len(l2) < factorisation.rank / 4:
+        return _RowSpaceInverse(factorisation.moments, l2, factorisation)
+    return exact_inverse(factorisation, l2)
+
+
 def exact_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
     penalties = penalty_groups(l2)
     if len(penalties) > _MOST_FACTORS:
@@ -99,6 +106,30 @@ class _FactoredInverse(InverseHessian):
 
     def groups(self) -> Iterator[PenaltyGroup]:
         return iter(self._groups)
+
+
+@dataclass(frozen=True, eq=False)
+class _RowSpaceInverse(InverseHessian):
+    """Wide data's, applied through its rows, so that no other matrix of their size is formed."""
+
+    factorisation: PrincipalAxes
+
+    @property
+    def condition(self) -> Floats:
+        return np.full(len(self.l2), self.factorisation.condition)
+
+    def solve(self, vectors: Floats) -> Floats:
+        known, result = self.factorisation, np.zeros_like(vectors)
+        along_axes = known.mixtures.T @ (known.rows @ vectors[..., known.columns, :])
+        mixture = known.mixtures @ (along_axes / (known.variances[:, None] + self.l2))
+        result[..., known.columns, :] = known.rows.T @ mixture
+        return result
+
+    def idle_part(self, beta: Floats) -> Floats:
+        return exact_inverse(self.factorisation, self.l2).idle_part(beta)
+
+    def groups(self) -> Iterator[PenaltyGroup]:
+        return exact_inverse(self.factorisation, self.l2).groups()
 
 
 @dataclass(frozen=True, eq=False)

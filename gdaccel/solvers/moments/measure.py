@@ -162,11 +162,13 @@ def _wide_moments(source: Source, centred: bool) -> Moments:
 
     def collect(backend: Backend, rows: Rows, blocks: list[Floats]) -> list[Floats]:
         rows = on_host(backend, rows)
-        block = shifted_values(rows, moments.mean)
+        is_by_row = isinstance(rows.X, np.ndarray) and rows.X.flags.c_contiguous
+        block = shifted_values(rows, moments.mean, "C" if is_by_row else "F")
         block -= moments.mean_low
         shares = np.ones(rows.size) if rows.w is None else rows.w.astype(np.float64)
         block *= np.sqrt(shares / moments.weight)[:, None]
         return [*blocks, block]
 
     nothing: list[Floats] = []
-    return replace(moments, root=np.concatenate(source.fold(collect, nothing)))
+    blocks = source.fold(collect, nothing)
+    return replace(moments, root=blocks[0] if len(blocks) == 1 else np.concatenate(blocks))

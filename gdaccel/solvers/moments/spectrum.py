@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from gdaccel.core.rows import Floats, Integers
+from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments import dense
-from gdaccel.solvers.moments.factorisation import Factorisation
-from gdaccel.solvers.moments.moments import EPS, Moments
+from gdaccel.solvers.moments.factorisation import Factorisation, PrincipalAxes
+from gdaccel.solvers.moments.moments import EPS
 
 # A plain decomposition is kept while its smallest value still has about eight digits.
 _SMALLEST_SHARE = 1e8 * EPS
@@ -27,7 +27,7 @@ def spectrum_of(factorisation: Factorisation) -> Spectrum:
     moments, columns = factorisation.moments, factorisation.columns
     if not factorisation.rank:
         return Spectrum(np.zeros(0), np.zeros((moments.features, 0)))
-    found = _plain(moments, columns, factorisation.rank)
+    found = _plain(factorisation)
     if found is None:
         whitening = factorisation.unpenalised
         found = _from_root(whitening.root.T[columns], whitening.basis[columns])
@@ -38,13 +38,18 @@ def spectrum_of(factorisation: Factorisation) -> Spectrum:
     return Spectrum(found.values, vectors)
 
 
-def _plain(moments: Moments, columns: Integers, rank: int) -> Spectrum | None:
+def _plain(factorisation: Factorisation) -> Spectrum | None:
     """From the Gram matrix; None if that is not accurate enough, or the rank rule dropped a direction."""
+    moments, columns, rank = factorisation.moments, factorisation.columns, factorisation.rank
     if rank < min(len(columns), moments.rows - moments.centred):
         return None
-    root = moments.feature_root[:, columns] if moments.is_wide else None
-    if root is not None and len(root) < len(columns):
-        values, vectors = dense.principal_axes(root, rank)
+    if isinstance(factorisation, PrincipalAxes):
+        values, vectors = factorisation.variances, factorisation.axes
+    elif (root := moments.feature_root[:, columns] if moments.is_wide else None) is not None and len(
+        root
+    ) < len(columns):
+        values, mixtures = dense.principal_mixtures(root, rank)
+        vectors = root.T @ mixtures
     else:
         values, vectors = dense.eigh(moments.covariance_of(columns) if root is None else root.T @ root)
         values, vectors = values[-rank:], vectors[:, -rank:]
