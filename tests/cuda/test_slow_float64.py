@@ -152,3 +152,16 @@ def test_refinement_centres_the_rows_only_where_their_offset_matters(
     np.testing.assert_allclose(fit.coef, truth[1:], rtol=1e-9)
     assert fit.intercept == pytest.approx(truth[0], abs=1e-9 * offset)
     assert fit.loss == pytest.approx(objective(X, y, truth), rel=1e-9)
+
+
+@pytest.mark.parametrize(("solver", "excess"), [("batch", 1e-8), ("minibatch", 5e-4), ("sgd", 5e-4)])
+@pytest.mark.parametrize("signal", [1, 1e-5])
+def test_descent_needs_no_float64_products(slow_card, monkeypatch, rng, solver, excess, signal):
+    backend, X, roughs = slow_card(), (conditioned(rng, 900, 3, 30) + 3).astype("f4"), []
+    noise, gram = rng.normal(size=900), backend.gram
+    y = signal * X[:, 0] / X[:, 0].std() + noise - X @ qr_theta(X, noise)[1:]
+    monkeypatch.setattr(backend, "gram", lambda *a, rough: (roughs.append(rough), gram(*a, rough=rough))[1])
+    fit = gd.solve(X, y, solver, backend=backend)
+    assert (roughs, fit.converged) == ([True], True)
+    assert fit.loss == pytest.approx(objective(X, y, fit.theta), rel=1e-10)
+    assert fit.loss == pytest.approx(objective(X, y, qr_theta(X, y)), rel=excess)

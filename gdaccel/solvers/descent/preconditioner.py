@@ -58,7 +58,9 @@ class Exact(Preconditioner):
     _spans_everything = False
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, problem.moments)
+        # On a card, float64 products may cost as much as dozens of passes.
+        moments = problem.moments if problem.source.backend.on_cpu else problem.factorisation.moments
+        super().__init__(problem, moments)
         self.inverse = exact_inverse(problem.factorisation, self.l2)
 
     def step(self, gradient: Floats) -> Floats:
@@ -69,7 +71,7 @@ class Exact(Preconditioner):
         return dot(gradient, self.step(gradient) if step is None else step) / 2 + self._idle_penalty(point)
 
     def start(self, first: Point) -> Point:
-        if first.theta.any():
+        if first.theta.any() or self.moments.is_rough:
             return super().start(first)
         n, moments, theta = self.problem.features, self.moments, np.zeros_like(first.theta)
         theta[0] = moments.mean[n:]
