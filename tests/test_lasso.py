@@ -150,6 +150,7 @@ def test_rounding_is_not_fitted_as_variation(rng):
 def test_a_large_sparse_support_needs_no_matrix(rng):
     X = sparse.random_array((4000, 6000), density=1e-3, rng=rng, format="csr")
     y = X @ rng.standard_normal(6000) + rng.standard_normal(4000)
+    gd.solve(X, y, l1=1e-4, l2=1e-4)  # so that no kernel is compiled while memory is traced
     tracemalloc.start()
     found = gd.solve(X, y, l1=1e-4, l2=1e-4)
     peak = tracemalloc.get_traced_memory()[1]

@@ -59,6 +59,17 @@ def test_losses_are_those_of_separate_fits(rng, n, convert):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(path)).coefs, path.coefs)
 
 
+@pytest.mark.parametrize("n", [5, 420])
+def test_a_path_reads_dask_and_files(rng, tmp_path, n):
+    from dask.array import from_array
+
+    X, y = awkward_table(rng, "plain", 24, n)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "rows.parquet")
+    expected = gd.lasso_path(X, y, [0.5, 0.1], cv=3).fold_loss
+    for data in ((from_array(X, (10, -1)), from_array(y, 10)), (gd.scan(tmp_path / "rows.parquet", "y"),)):
+        np.testing.assert_allclose(gd.lasso_path(*data, l1s=[0.5, 0.1], cv=3).fold_loss, expected, rtol=1e-6)
+
+
 def test_an_ill_conditioned_path_is_accurate(rng):
     X = conditioned(rng, 90, 5, 1e7)
     y, l1s = X.sum(axis=1) + rng.standard_normal(90), np.geomspace(1e-4, 1e-11, 20)

@@ -101,8 +101,13 @@ def require_two_folds(count: int) -> None:
 
 def fold_sources(folds: Folds) -> list[list[Source]]:
     """Each fold's pieces, kept for many passes. Those with no weight are left out."""
-    pieces: dict[int, list[Source]] = {}
-    folds.visit(lambda fold, piece, _: pieces.setdefault(fold, []).append(piece), None)
+
+    def keep(fold: int, piece: Source, kept: dict[int, list[Source]]) -> dict[int, list[Source]]:
+        kept.setdefault(fold, []).append(piece)
+        return kept
+
+    nothing: dict[int, list[Source]] = {}
+    pieces = folds.visit(keep, nothing)
     weighty = ([piece for piece in pieces[fold] if not _is_weightless(piece)] for fold in sorted(pieces))
     return [own for own in weighty if own]
 

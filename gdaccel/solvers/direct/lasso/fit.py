@@ -24,14 +24,12 @@ def lasso_fit(problem: Problem) -> Fit:
             working = WorkingSet(source, problem.fit_intercept, limit)
             return as_fit(*working.fit(penalty, goal), working.moments)
     # Rough products need more reads, which are cheap only in memory.
-    optimiser = Optimiser(
-        source, problem.rough_moments if isinstance(source, MemorySource) else problem.moments
-    )
-    theta, loss = optimiser.fit(penalty, EPS if is_small(optimiser.moments) else goal)
+    moments = problem.rough_moments if isinstance(source, MemorySource) else problem.moments
+    optimiser = Optimiser(source, moments)
+    theta, loss = optimiser.fit(penalty, EPS if is_small(moments) else goal)
     return as_fit(theta, loss, optimiser.moments)
 
 
 def as_fit(theta: Floats, loss: Floats, moments: Moments) -> Fit:
-    return Fit(
-        theta, loss, True, History(np.zeros(1, dtype=np.int64), loss[None], theta[None]), moments=moments
-    )
+    history = History(np.zeros(1, dtype=np.int64), loss[None], theta[None])
+    return Fit(theta, loss, True, history, moments=moments)

@@ -44,9 +44,8 @@ class _ByMoments:
 
     def largest_l1(self) -> float:
         penalty, moments = self.problem.penalty, self.moments
-        return largest_l1(
-            penalty, moments, moments.gradient(penalty.projected(np.zeros(moments.cross.shape)))
-        )
+        beta = penalty.projected(np.zeros(moments.cross.shape))
+        return largest_l1(penalty, moments, moments.gradient(beta))
 
     def validate(self, penalties: Penalties) -> tuple[Floats, Floats]:
         """Each fold's mean squared residuals (folds, penalties, k), and its weight."""
@@ -59,9 +58,8 @@ class _ByMoments:
         return path_thetas(self.problem.source, self.moments, penalties, max(self.goal, _PATH_GOAL))
 
     def fit(self, penalty: Penalty, start: Floats) -> Fit:
-        return as_fit(
-            *Optimiser(self.problem.source, self.moments, start).fit(penalty, self.goal), self.moments
-        )
+        optimiser = Optimiser(self.problem.source, self.moments, start)
+        return as_fit(*optimiser.fit(penalty, self.goal), self.moments)
 
 
 class _ByWorkingSets:
