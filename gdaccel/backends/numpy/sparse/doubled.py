@@ -25,7 +25,7 @@ def doubled_gradient(rows: Rows, shift: Floats, theta: Floats) -> Slope:
         w, sums, squares = weights_of(rows, span), np.zeros((k, len(theta), 2)), np.empty(k)
         for j in range(k):
             y = target_of(rows, span, j)
-            squares[j] = _accumulate(*arrays(X, span), y, w, betas[j], origin[j], origin_low[j], sums[j])
+            squares[j] = _accumulate(y, *arrays(X, span), w, betas[j], origin[j], origin_low[j], sums[j])
         return Slope(portable.tally(np, Rows(y, y, w if len(w) else None)), squares, *sums.T)
 
     sums = over_pieces(work, X, setup=len(shift))
@@ -54,16 +54,16 @@ def _add_to(sums: Array, j: np.uint64, value: float, factor: float, factor_low: 
     sums[j, 0], sums[j, 1] = _two_sum(high, low)
 
 
-@kernel(inputs=0)
+@kernel(inputs=1)
 def _accumulate(
-    data: Array, indices: Array, starts: Array, y: Array, w: Array, beta: Array,
+    y: Array, data: Array, indices: Array, starts: Array, w: Array, beta: Array,
     origin: float, origin_low: float, sums: Array,
 ) -> float:  # fmt: skip
     """Adds Σ w r [1, x] to `sums`, as pairs, and returns Σ w r²."""
     squares = squares_low = 0.0
     for i in range(len(y)):
         entries = range(np.uint64(starts[i]), np.uint64(starts[i + 1]))
-        high, low = _two_sum(origin, -y[i])
+        high, low = _two_sum(origin, -np.float64(y[i]))
         low += origin_low
         for at in entries:
             high, low = _add_product(high, low, np.float64(data[at]), beta[np.uint64(indices[at])])

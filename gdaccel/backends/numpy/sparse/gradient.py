@@ -16,7 +16,7 @@ from gdaccel.core.sums import Slope
 _FEWEST_SUMMED_ROWS = 256
 _SUMMED_ENTRIES_PER_COLUMN = 32
 # The processor's own prefetcher loses the stream among the scattered reads of a long row.
-_ENTRIES_AHEAD, _LONGEST_UNFETCHED = 512, 12
+_ENTRIES_AHEAD, _LONGEST_SHORT_ROW = 512, 12
 # From this many θ, one read with a vector of them beats a read for each.
 _FEWEST_SHARING = 3
 
@@ -36,7 +36,7 @@ def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slop
         for j, totals in enumerate(sums):
             y = target_of(rows, span, j % rows.Y.shape[1])
             _accumulate(
-                *arrays(X, span), split.values[span], split.dense_shift, y, w, sparse[j], dense[j],
+                y, *arrays(X, span), split.values[span], split.dense_shift, w, sparse[j], dense[j],
                 offsets[j], thetas[0, j], run, table, dense_sums, totals,
             )  # fmt: skip
         return Totals((sums, portable.tally(np, Rows(y, y, w if len(w) else None))))
@@ -93,36 +93,24 @@ def prefetch(array: Buffer, first: Value, count: Value) -> None:
 def row_product(
     data: Array, indices: Array, first: np.uint64, stop: np.uint64, beta: Array, step: int
 ) -> float:
-    """With βⱼ at beta[step · j]. There are four sums, so that an addition need not wait for the last."""
-    a = b = c = d = 0.0
-    while first + np.uint64(4) <= stop:
-        a += _term(data, indices, first, 0, beta, step)
-        b += _term(data, indices, first, 1, beta, step)
-        c += _term(data, indices, first, 2, beta, step)
-        d += _term(data, indices, first, 3, beta, step)
-        first += np.uint64(4)
+    """With βⱼ at beta[step · j]. Unrolling this by hand slows short rows, and gains little on long ones."""
+    total = 0.0
     for at in range(first, stop):
-        a += _term(data, indices, at, 0, beta, step)
-    return (a + b) + (c + d)
-
-
-@subroutine
-def _term(data: Array, indices: Array, first: np.uint64, later: int, beta: Array, step: int) -> float:
-    at = first + np.uint64(later)
-    return data[at] * beta[np.uint64(step) * np.uint64(indices[at])]
+        total += data[at] * beta[np.uint64(step) * np.uint64(indices[at])]
+    return total
 
 
 @subroutine
 def _prefetch_ahead(data: Array, indices: Array, first: np.uint64, stop: np.uint64) -> None:
     count = np.int64(stop - first)
-    if count > _LONGEST_UNFETCHED:
+    if count > _LONGEST_SHORT_ROW:
         prefetch(data, np.int64(first) + _ENTRIES_AHEAD, count)
         prefetch(indices, np.int64(first) + 2 * _ENTRIES_AHEAD, count)
 
 
-@kernel(inputs=0)
+@kernel(inputs=1)
 def _accumulate(
-    data: Array, indices: Array, starts: Array, values: Array, shift: Array, y: Array, w: Array, beta: Array,
+    y: Array, data: Array, indices: Array, starts: Array, values: Array, shift: Array, w: Array, beta: Array,
     dense_beta: Array, offset: float, intercept: float, run: int,
     table: Array, dense_sums: Array, totals: Array,
 ) -> None:  # fmt: skip

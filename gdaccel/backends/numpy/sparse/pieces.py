@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdaccel.backends.threads import reduce_rows, thread_limit
-from gdaccel.core.rows import Array, Floats, Rows
+from gdaccel.core.rows import Array, Floats, Rows, is_native_float
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import S
 
@@ -46,5 +46,6 @@ def weights_of(rows: Rows, span: slice) -> Floats:
     return _UNWEIGHTED if rows.w is None else np.ascontiguousarray(rows.w[span], np.float64)
 
 
-def target_of(rows: Rows, span: slice, target: int) -> Floats:
-    return np.ascontiguousarray(rows.Y[span][:, target], np.float64)
+def target_of(rows: Rows, span: slice, target: int) -> Array:
+    y = rows.Y[span][:, target]
+    return y if is_native_float(y) else y.astype(np.float64)

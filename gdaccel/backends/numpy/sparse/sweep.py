@@ -9,10 +9,10 @@ import numpy as np
 
 from gdaccel.backends.numpy.compiling import kernel, subroutine
 from gdaccel.backends.numpy.sparse.gradient import prefetch, row_product
-from gdaccel.backends.numpy.sparse.pieces import arrays, weights_of
+from gdaccel.backends.numpy.sparse.pieces import arrays, target_of, weights_of
 from gdaccel.backends.numpy.sweep import row_numbers
 from gdaccel.backends.sparse.split import Split
-from gdaccel.core.rows import Array, Floats, Rows, is_native_float
+from gdaccel.core.rows import Array, Floats, Rows
 from gdaccel.core.updates import Updates
 
 # A scale outside this range is multiplied into the stored values, well before their squares could overflow.
@@ -30,9 +30,9 @@ def sweep(split: Split, rows: Rows, updates: Updates, theta: Floats) -> Floats:
     whole, index, theta = slice(0, rows.size), row_numbers(updates.order, updates.span), theta.copy()
     w, steps = weights_of(rows, whole), np.empty(min(updates.batch_size, updates.size))
     for target, (own, decay) in enumerate(zip(theta.T, updates.decay.T, strict=True)):
-        beta, y = own[1:].copy(), rows.Y[:][:, target]
+        beta, y = own[1:].copy(), target_of(rows, whole, target)
         run = (
-            updates.rates, y if is_native_float(y) else y.astype(np.float64), *arrays(split.X, whole), w,
+            updates.rates, y, *arrays(split.X, whole), w,
             index, updates.size, int(updates.batch_size), float(updates.constant),
             float(updates.weight_scale), steps, own[0], decay[0], decay[1],
         )  # fmt: skip
