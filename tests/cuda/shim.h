@@ -39,7 +39,9 @@ inline void atomicAdd(double* address, double value) { *address += value; }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline int __double2hiint(double value) { return __builtin_bit_cast(long long, value) >> 32; }
 inline int __double2loint(double value) { return __builtin_bit_cast(long long, value); }
-inline double __hiloint2double(unsigned high, unsigned low) { return __builtin_bit_cast(double, 1ull * high << 32 | low); }
+inline double __hiloint2double(unsigned high, unsigned low) {
+    return __builtin_bit_cast(double, 1ull * high << 32 | low);
+}
 
 // A parameter's kind, for checking a launch's arguments against: its size and a letter, as in NumPy.
 template <class T>

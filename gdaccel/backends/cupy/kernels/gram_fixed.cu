@@ -78,7 +78,8 @@ __device__ __forceinline__ void widen_ranges(const Incoming& incoming, const dou
     });
     __syncthreads();
     if constexpr (!WEIGHTED)
-        for (int j = threadIdx.x; j < 1 + n + TARGETS; j += THREADS) offsets[j] = anchor(exponents[j]) - shift_of(shift, j);
+        for (int j = threadIdx.x; j < 1 + n + TARGETS; j += THREADS)
+            offsets[j] = anchor(exponents[j]) - shift_of(shift, j);
     __syncthreads();
 }
 
@@ -121,8 +122,8 @@ gram_fixed(Rows rows, const double* shift, double* partials, Index seed, int* wi
             square.multiply(cells, filled, [](const int*, int a) { return a; });
             __syncthreads();
         }
-        if (tiles)
-            square.flush(out + Tally::SIZE, width, [](double sum, int a, int b) { return sum * step_of(a) * step_of(b); });
+        const auto scaled = [](double sum, int a, int b) { return sum * step_of(a) * step_of(b); };
+        if (tiles) square.flush(out + Tally::SIZE, width, scaled);
         __syncthreads();
         if (overflowed) widen_ranges(incoming, shift, n, rows_left(first, rows.m, TILE_ROWS));
     }

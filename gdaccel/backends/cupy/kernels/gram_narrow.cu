@@ -44,6 +44,7 @@ gram_narrow(Rows rows, const double* shift, double* partials) {
 #pragma unroll
     for (int a = 0; a < WIDTH; ++a) {
 #pragma unroll
-        for (int b = 0; b < WIDTH; ++b) out[Tally::SIZE + a * WIDTH + b] = b < a ? 0 : sums[at(a, b)] / (a == b ? 2 : 1);
+        for (int b = 0; b < WIDTH; ++b)
+            out[Tally::SIZE + a * WIDTH + b] = b < a ? 0 : sums[at(a, b)] / (a == b ? 2 : 1);
     }
 }

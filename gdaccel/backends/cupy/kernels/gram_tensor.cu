@@ -40,8 +40,11 @@ __device__ __forceinline__ void multiply(double (&sums)[PATCHES][4], int member,
             double upper[PATCHES], lower[PATCHES], right[PATCHES];
             Patch patch = START;
 #pragma unroll
-            for (int p = 0; p < PATCHES; ++p, patch.advance())
-                upper[p] = weight * read(patch.left), lower[p] = weight * read(patch.left + 1), right[p] = read(patch.right);
+            for (int p = 0; p < PATCHES; ++p, patch.advance()) {
+                upper[p] = weight * read(patch.left);
+                lower[p] = weight * read(patch.left + 1);
+                right[p] = read(patch.right);
+            }
             patch = START;
 #pragma unroll
             for (int p = 0; p < PATCHES; ++p, patch.advance())
