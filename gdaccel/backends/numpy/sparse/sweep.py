@@ -140,9 +140,9 @@ def _standardised(
                 _prefetch(values[index[begin + i + _AHEAD]], 0, len(shift))
             row, with_stored, with_mean = np.uint64(index[np.uint64(begin + i)]), 0.0, 0.0
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
-                j = np.uint64(indices[at])
-                with_stored += data[at] * features[j, _BASIS] * features[j, _STORED]
-                with_mean += data[at] * features[j, _BASIS] * features[j, _MEAN]
+                column = np.uint64(indices[at])
+                with_stored += data[at] * features[column, _BASIS] * features[column, _STORED]
+                with_mean += data[at] * features[column, _BASIS] * features[column, _MEAN]
             fitted = scale * with_stored + drift * with_mean - mean_fit
             for j in range(d):
                 fitted += (values[row, j] - shift[j]) * dense_basis[j] * dense_beta[j]
@@ -158,8 +158,8 @@ def _standardised(
         for i in range(count):
             row, step = np.uint64(index[np.uint64(begin + i)]), steps[i] * inverse
             for at in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
-                j = np.uint64(indices[at])
-                features[j, _STORED] += step * data[at] * features[j, _BASIS]
+                column = np.uint64(indices[at])
+                features[column, _STORED] += step * data[at] * features[column, _BASIS]
             for j in range(d):
                 dense_beta[j] += steps[i] * (values[row, j] - shift[j]) * dense_basis[j]
     _settle(features, scale, drift)
