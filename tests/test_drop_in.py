@@ -90,6 +90,12 @@ def test_ridge_classifier(rng, kind, class_weight):
     assert ours.score(X, labels, w) == theirs.score(X, labels, w)
 
 
+def test_columns_of_labels_must_be_indicators(rng):
+    X, y, _ = data(rng, targets=(2,))
+    with pytest.raises(ValueError, match="columns of 0 and 1"):
+        estimators.RidgeClassifier().fit(X, 1 + (y > 0))
+
+
 def test_a_classifier_on_a_device(rng, real_backend):
     X, y, _ = data(rng)
     X, labels = X.astype(np.float32), (y > 0).astype(np.float32)
@@ -184,6 +190,9 @@ def test_early_stopping_holds_out_scikit_learns_rows(rng):
     options = {"early_stopping": True, "eta0": 0.003, "tol": 1e-3, "shuffle": False, "random_state": 3}
     options |= {"learning_rate": "constant", "validation_fraction": 0.3}
     assert_same("SGDRegressor", options, *data(rng), ["n_iter_", "t_"])
+    X, y, _ = data(rng)
+    with pytest.raises(ValueError, match="row 59"):
+        estimators.SGDRegressor(**options).fit(X, np.append(y[:-1], np.nan))
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,9 @@ class RidgeClassifier(ClassifierMixin, RidgeModel):
         if self.class_weight is not None:
             weights = compute_sample_weight(self.class_weight, labels)
             if data.weights is not None:
-                weights = weights * host_array(data.weights, "sample_weight").reshape(len(labels))
+                if (own := host_array(data.weights, "sample_weight")).shape != weights.shape:
+                    raise ValueError(f"sample_weight must have shape {weights.shape}, not {own.shape}")
+                weights = weights * own
             data = data._replace(weights=weights)
         self._adopt(X, data, self._optimum(data, self._penalty(data)))
         self.classes_, self._is_multilabel = classes, labels.ndim > 1
@@ -97,6 +99,6 @@ class RidgeClassifier(ClassifierMixin, RidgeModel):
             y = check_array(y, dtype=None, ensure_2d=False, estimator=self, input_name="y")
             if (kind := type_of_target(y, "y", raise_unknown=True)).startswith("continuous"):
                 raise ValueError(f"y holds {kind} values, not classes; Ridge fits those")
-            if kind != "multilabel-indicator":
+            if kind != "multilabel-indicator" or not np.isin(y, (0, 1)).all():
                 return inputs.single_target(y, "several labels are columns of 0 and 1")
         return y

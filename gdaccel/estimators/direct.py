@@ -47,6 +47,8 @@ class _Direct(MultiOutputMixin, Regressor, _SumOfSquares):
 class LinearRegression(_Direct):
     """Ordinary least squares. Dependent columns get the solution with the smallest ‖coef_‖.
 
+    On large sparse data, where conjugate gradients run, that is the smallest in standardised units.
+
     Parameters
     ----------
     backend

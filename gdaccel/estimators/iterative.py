@@ -155,6 +155,10 @@ class SGDRegressor(Descending):
             return Outcome(self._optimum(data, self._penalty(), summary), 1, data.rows, summary)
         held_out = None
         if self.early_stopping:
+            # Before the split, so that a bad value is reported with its own row.
+            gd.cost(
+                data.X, data.y, np.zeros(data.X.shape[1]), backend=self.backend, sample_weight=data.weights
+            )
             splitter = ShuffleSplit(1, test_size=self.validation_fraction, random_state=start.seed)
             data, held_out = (data.take(np.sort(rows)) for rows in next(splitter.split(range(data.rows))))
         stalls = self.n_iter_no_change is not None or self.early_stopping or self.learning_rate == "adaptive"
