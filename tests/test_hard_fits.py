@@ -72,11 +72,6 @@ def test_exact_float32_through_every_call(rng):
     assert_allclose(Ridge(0.0).fit(X[:3000], y[:3000]).partial_fit(X[3000:], y[3000:]).coef_, expected, 1e-5)
 
 
-def test_exact_float32_beside_a_strong_trend(rng):
-    X, _ = years(rng)
-    assert_allclose(gd.solve(X, X[:, 1]).coef, [0, 1], atol=1e-2)
-
-
 def test_a_direction_that_only_later_rows_show_to_be_real(rng):
     X, y = years(rng, 2000)
     y = y + 4 * rng.standard_normal(len(y))

@@ -19,8 +19,6 @@ _LEAST_F = 40.0
 # The rounding of a column with few distinct values does follow y a little, however many rows there are.
 _LEAST_SHARE = 0.03
 _ROUNDING_MARGIN = 16.0
-# Half a unit in the last place, as a share of `Moments.noise`.
-_LARGEST_ROUNDING = 0.25
 # Of the largest part that any column plays in a direction.
 _LEAST_PART = 0.25
 
@@ -102,7 +100,7 @@ def exact_columns(moments: Moments, coarse: Floats, fine: Floats, added: int, ra
     step, noise, scale = fine - coarse, moments.noise[:n, None], moments.deviation[:n, None]
     before, gain = moments.residual_variance(coarse), -(step * moments.gradient(coarse)).sum(axis=0)
     # A y computed from the values before they were rounded follows their rounding, up to this much.
-    stored = (_LARGEST_ROUNDING * noise * abs(coarse)).sum(axis=0) ** 2
+    stored = (noise * abs(coarse)).sum(axis=0) ** 2
     terms = (abs(coarse) * scale).sum(axis=0) + moments.deviation[n:]
     computed = _ROUNDING_MARGIN * moments.rounding * np.linalg.norm(fine * scale, axis=0) * terms
     is_real = gain > np.maximum(chance_gain(before, gain, added, freedom), stored + computed)
