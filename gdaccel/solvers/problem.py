@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gdaccel.core.faults import check_sums
-from gdaccel.core.protocols import Source
+from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Rows, is_on_host
-from gdaccel.core.sums import Slope
+from gdaccel.core.sums import ColumnSums, Slope
 from gdaccel.solvers.moments.factorisation import Factorisation, factorise
 from gdaccel.solvers.moments.measure import is_wide, measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
@@ -45,9 +45,6 @@ class Point(NamedTuple):
         gradient = self.gradient.copy()
         gradient[..., 1:, :] += (self.shift - shift)[:, None] * gradient[..., :1, :]
         return gradient
-
-    def at(self, shift: Floats) -> "Point":
-        return self._replace(theta=self.theta_at(shift), gradient=self.gradient_at(shift), shift=shift)
 
     def where(self, keep: NDArray[np.bool_], other: "Point") -> "Point":
         """This point for the targets to keep, and the other for the rest."""
@@ -149,6 +146,20 @@ class Problem:
         sums = self._gradient_sums(theta, shift, loss_only)
         check_sums(self.source, sums.tally, sums.squares, sums.products)
         return self._point(sums, theta, shift)
+
+    def at_zero(self) -> Point:
+        """θ = 0, from y alone. The slopes' gradient is NaN, and X has yet to be checked."""
+        k, is_sparse = self.shape[1], self.source.schema.sparse
+
+        def of_targets(backend: Backend, rows: Rows) -> ColumnSums:
+            own = backend.for_block(rows.Y) if is_sparse else backend
+            return own.moments(rows._replace(X=rows.Y), np.zeros(2 * k))
+
+        sums = self.source.sum(of_targets)
+        check_sums(self.source, sums.tally, sums.squares)
+        weight, gradient = float(sums.tally[0]), np.full(self.shape, np.nan)
+        gradient[0] = -sums.sums[:k] * (self.fit_intercept / weight)
+        return Point(np.zeros(self.shape), sums.squares[:k] / (2 * weight), gradient, self.origin, weight)
 
     @property
     def can_factor(self) -> bool:

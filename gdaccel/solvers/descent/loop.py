@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from gdaccel.core.history import History
+from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_count, require_number
 from gdaccel.solvers.descent.choice import choose_preconditioner
 from gdaccel.solvers.descent.divergence import DivergenceWatch
@@ -19,6 +20,9 @@ from gdaccel.solvers.descent.stopping import StopTest, gradient_below, near_opti
 from gdaccel.solvers.descent.trace import Trace
 from gdaccel.solvers.problem import Point, Problem
 from gdaccel.solvers.solver import Controls, Fit, Solver
+
+# With fewer, reading y alone saves little.
+_FEWEST_SPARED_FEATURES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +102,17 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _first_point(solver: Descent, problem: Problem, theta0: Floats | None) -> Point:
+    """From zero, a preconditioner chooses where to go and checks X as it reads it, which spares a pass."""
+    is_automatic = solver.stated_rate is None and _is_auto(solver.tol) and problem.penalty.is_smooth
+    if theta0 is None and is_automatic and problem.features >= _FEWEST_SPARED_FEATURES:
+        return problem.at_zero()
+    return problem.checked(np.zeros(problem.shape) if theta0 is None else theta0, problem.origin)
+
+
 def _descend(solver: Descent, problem: Problem, controls: Controls) -> Fit:
     theta0, callback, progress = controls
-    first = problem.checked(np.zeros(problem.shape) if theta0 is None else theta0, problem.origin)
+    first = _first_point(solver, problem, theta0)
 
     def report(epochs: float) -> None:
         if progress is not None:

@@ -75,12 +75,11 @@ class Sketched(Preconditioner):
     def start(self, first: Point) -> Point:
         """From zero, the buckets' own fit, where that is better."""
         if first.theta.any():
-            theta = first.theta_at(self.centre)
-            theta[1:] -= self.idle_part(theta[1:])
-        else:
-            theta = self.moments.through_the_mean(self._solve(self.moments.cross))
+            return super().start(first)
+        theta = self.moments.through_the_mean(self._solve(self.moments.cross))
         point = self.problem.evaluate(theta, self.centre)
-        return point.where(point.loss <= first.loss, first.at(self.centre))
+        is_better = point.loss <= first.loss
+        return point if is_better.all() else point.where(is_better, super().start(first))
 
     @cached_property
     def is_rough(self) -> bool:
@@ -117,7 +116,7 @@ def bucket_depth(m: int, n: int) -> int:
 
 
 def sketched(problem: Problem) -> Sketched | None:
-    """None unless the sketch shows every direction clearly. The rows must have been checked."""
+    """None unless the sketch shows every direction clearly. Bad values never do."""
     source, n, m = problem.source, problem.features, problem.source.size or 1
     depth, shift = bucket_depth(m, n), np.zeros(n + problem.shape[1])
     if problem.fit_intercept:

@@ -21,7 +21,7 @@ from gdaccel.solvers.descent.sweeper import Plan, Position, Sweeper
 from gdaccel.solvers.problem import Point, moved
 
 # The rate is constant within a slice, and falls to zero over the epoch.
-_SLICES = (8, 32)
+_SLICES = (4, 32)
 # The most that a slice's rates may add up to, times the largest curvature; and times the penalty's, which
 # is at most 1 but is taken only once for each slice.
 _LONGEST_SLICE, _LONGEST_PENALISED_SLICE = 3.0, 1.5
@@ -66,7 +66,7 @@ def _plan(sweeper: Sweeper, own: Coordinates, anchor: Point, share: float) -> Pl
     """`share` scales the rates."""
     m, batch = sweeper.rows, sweeper.batch_size
     # The rates' sum over the epoch. It should shrink the weakest direction to the noise that remains.
-    wanted = math.log(2 + m / own.trace) / (2 * own.smallest) if own.smallest else math.inf
+    wanted = math.log(2 + m / own.trace) * 0.4 / own.smallest if own.smallest else math.inf
     total = min(wanted, m / (2 * (own.trace + batch * own.largest))) * share
     longest = min(_LONGEST_SLICE / own.largest, _LONGEST_PENALISED_SLICE if own.l2 else math.inf)
     slices = int(np.clip(2 * total / longest, *_SLICES))
