@@ -31,6 +31,15 @@ def data(rng):
     return X, (X - 1e6) @ [1, -2, 3, 0.5] + rng.normal(4, 1, 400)
 
 
+def test_descent_from_a_sketch_of_the_shards(data, monkeypatch):
+    best = objective(*data, qr_theta(*data))
+    monkeypatch.setattr("gdaccel.solvers.descent.sketch._FEATURES_PER_TARGET", 0)
+    monkeypatch.setattr("gdaccel.solvers.problem.measure_moments", None)
+    X, y = by_rows(*data)
+    with strict_jax.settings():
+        assert gd.solve(X, y, "batch").loss == pytest.approx(best, rel=1e-8)
+
+
 def test_each_device_reads_its_own_buffer(data, monkeypatch):
     (X, y), seen, gram = by_rows(*data), set(), JaxBackend.gram
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gdaccel as gd
+from gdaccel.backends.numpy.backend import NumpyBackend
 from gdaccel.solvers import problem
 from tests.oracles import conditioned, exact_theta, objective, qr_theta
 
@@ -176,3 +177,18 @@ def test_a_huge_intercept_does_not_stall_sgd(rng):
     y = 1.7e12 + X @ [1, 2, 3] + 0.01 * rng.standard_normal(len(X))
     fit = gd.solve(X, y, gd.SGD(max_epochs=5))
     assert fit.loss < 1.01 * gd.solve(X, y - 1.7e12).loss
+
+
+def test_late_rows_share_their_rates(rng, monkeypatch):
+    """An array with a rate for every row would have to be built, and sent to a card, for each epoch."""
+    x = rng.standard_normal(2_000_000)
+    y, sweep, listed = x + rng.standard_normal(len(x)), NumpyBackend.sweep, []
+
+    def watched(backend, rows, updates, theta):
+        listed.append(len(updates.rates) if updates.rates.strides[0] else 0)
+        return sweep(backend, rows, updates, theta)
+
+    monkeypatch.setattr(NumpyBackend, "sweep", watched)
+    fit = gd.solve(x, y, "sgd")
+    assert (fit.epochs, sum(listed)) == (1, 1 << 18)
+    assert fit.loss < gd.solve(x, y).loss * (1 + 3e-6)

@@ -30,7 +30,8 @@ def test_demo(tmp_path):
     ]
     assert len(rows) == 4 * len(gd.available_backends())
     for row in rows:
-        assert [float(row[2]), float(row[3])] == pytest.approx([4, 3], abs=0.15)
+        assert [float(row[3]), float(row[4])] == pytest.approx([4, 3], abs=0.15)
+    assert [row[6] for row in rows[:4]] == ["0", "500", "100", "50"]
     assert "gradient: ok" in result.stdout
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 

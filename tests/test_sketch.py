@@ -136,3 +136,22 @@ def test_a_perfect_fit_and_a_warm_start(narrow_sketches, solver):
     X, y, theta = make_table(4000, 20)
     assert_allclose(gd.solve(X, theta[0] + X @ theta[1:], solver).theta, theta, rtol=1e-5)
     assert gd.solve(X, y, solver, theta0=gd.solve(X, y).theta).epochs == 0
+
+
+def test_a_file_that_is_read_in_blocks(narrow_sketches, no_gram, monkeypatch, tmp_path):
+    pd = pytest.importorskip("pandas")
+    X, y, _ = make_table(3000, 12)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "rows.parquet")
+    best = gd.solve(X, y).loss
+    monkeypatch.setattr("gdaccel.sources.tables.source.KEPT_BYTES", 0)
+    no_gram()
+    for solver in TOLERANCE:
+        assert_optimal(gd.solve(gd.scan(tmp_path / "rows.parquet", target="y"), solver=solver), solver, best)
+
+
+@pytest.mark.parametrize("fault", ["X has a missing", "y has a missing", "negative weight"])
+def test_bad_values_are_named(narrow_sketches, fault):
+    (X, y, _), w = make_table(1000, 20), np.ones(1000)
+    {"X": X[:, 3], "y": y, "n": w}[fault[0]][7] = -1 if "weight" in fault else np.nan
+    with pytest.raises(ValueError, match=f"{fault}.* row 7"):
+        gd.solve(X, y, "batch", sample_weight=w)

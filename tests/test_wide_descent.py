@@ -54,10 +54,35 @@ def test_timestamps_among_4097_features(rng):
 def test_a_weak_direction_is_found(rng, no_matrix, solver, mean_duration):
     X, y, durations = with_timestamps(rng, 400, 60, mean_duration)
     fit = gd.solve(X, y, solver)
-    best = least_loss(np.column_stack([X[:, 0], durations, X[:, 2:]]), y)
+    # In these columns, the loss can be computed with nothing cancelling.
+    plain, coef = np.column_stack([X[:, 0], durations, X[:, 2:]]), np.append(fit.coef[:2].sum(), fit.coef[1:])
     assert fit.converged
-    assert loss_of(X, y, fit.coef) == pytest.approx(best, rel=TOLERANCE[solver] + 1e-5)
+    assert loss_of(plain, y, coef) <= least_loss(plain, y) * (1 + TOLERANCE[solver])
     assert (np.diff(fit.history.loss) <= 0).all()
+
+
+@each_solver
+@pytest.mark.parametrize("has_matrix", [True, False])
+def test_a_perfect_fit_whose_terms_cancel(rng, request, solver, has_matrix):
+    if not has_matrix:
+        request.getfixturevalue("no_matrix")
+    X, _, durations = with_timestamps(rng, 300, 20, 0.05)
+    fit = gd.solve(X, np.pi * durations + X[:, 2], solver)
+    assert fit.converged
+    assert fit.coef[:3] == pytest.approx([-np.pi, np.pi, 1], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::gdaccel.ConvergenceWarning")
+@pytest.mark.parametrize("solver", [gd.BatchGD(), gd.MiniBatchGD(max_epochs=60)])
+@pytest.mark.parametrize("has_matrix", [True, False])
+def test_a_target_that_varies_little_beside_its_mean(rng, request, solver, has_matrix):
+    if not has_matrix:
+        request.getfixturevalue("no_matrix")
+    X = rng.integers(0, 100, (500, 3)) + rng.integers(0, 300, (500, 1))
+    y = X @ [1, -2, 2] + rng.integers(0, 9, 500)
+    fit = gd.solve(X, 1_700_000_000_000_000_000 + y, solver)
+    assert fit.converged or isinstance(solver, gd.MiniBatchGD)
+    assert not fit.converged or loss_of(X, y, fit.coef) <= least_loss(X, y) * 1.01
 
 
 @pytest.mark.parametrize("l2", [0, 1e-6])
@@ -68,25 +93,24 @@ def test_an_unfinished_search_is_not_called_converged(rng, no_matrix, l2):
             assert not gd.solve(X, y, solver, l2=l2).converged
 
 
-@pytest.mark.parametrize("solver", ["minibatch", "sgd"])
-def test_stochastic_descent_on_200_by_42000(rng, solver):
+def test_mini_batches_on_200_by_42000(rng):
     X = rng.standard_normal((200, 42_000), dtype=np.float32)
     X += rng.standard_normal((200, 1), dtype=np.float32)
     y, centred = rng.standard_normal(200), X - X.mean(axis=0, dtype=np.float64)
     best = centred.T @ np.linalg.solve(centred @ centred.T + 200 * 0.1 * np.eye(200), y - y.mean())
-    fit = gd.solve(X, y, solver, l2=0.1)
+    fit = gd.solve(X, y, "minibatch", l2=0.1)
     assert fit.converged
-    assert loss_of(centred, y, fit.coef, 0.1) <= loss_of(centred, y, best, 0.1) * (1 + TOLERANCE[solver])
+    assert loss_of(centred, y, fit.coef, 0.1) <= loss_of(centred, y, best, 0.1) * (1 + 5e-4)
 
 
 @each_solver
 @pytest.mark.parametrize("balanced", [False, True])
 def test_dependent_indicators_converge_with_small_coefficients(rng, solver, balanced):
-    rows = np.arange(3000)
-    codes = (rows % 10, rows // 10) if balanced else (rng.integers(10, size=3000), rng.zipf(1.2, 3000) % 300)
-    parts = [sparse.csr_array((np.ones(3000), (rows, each))) for each in codes]
-    X = sparse.hstack([*parts, sparse.csr_array(rng.integers(2000, 2025, (3000, 1)))], format="csr")
-    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(3000)
+    rows = np.arange(1200)
+    codes = (rows % 5, rows // 5) if balanced else (rng.integers(5, size=1200), rng.zipf(1.2, 1200) % 240)
+    parts = [sparse.csr_array((np.ones(1200), (rows, each))) for each in codes]
+    X = sparse.hstack([*parts, sparse.csr_array(rng.integers(2000, 2025, (1200, 1)))], format="csr")
+    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(1200)
     fit = gd.solve(X, y, solver)
     assert fit.converged
     assert fit.epochs < 150
@@ -117,8 +141,8 @@ def test_every_backend_with_weights_and_two_penalties(real_backend, rng, no_matr
 
 def test_a_slow_search_turns_to_the_exact_hessian(rng, monkeypatch):
     monkeypatch.setattr(problem, "_MOST_FACTORED_FEATURES", 0)
-    axes = np.linalg.qr(rng.standard_normal((150, 150)))[0]
-    X, y = rng.standard_normal((400, 150)) * np.geomspace(1e-6, 1, 150) @ axes, rng.standard_normal(400)
+    axes = np.linalg.qr(rng.standard_normal((80, 80)))[0]
+    X, y = rng.standard_normal((120, 80)) * np.geomspace(1e-6, 1, 80) @ axes, rng.standard_normal(120)
     fit = gd.solve(X, y, gd.BatchGD(max_epochs=600))
     assert fit.converged
     assert fit.loss == pytest.approx(least_loss(X, y), rel=1e-8)

@@ -13,6 +13,8 @@ from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, sp
 from gdaccel.core.updates import Epochs, Updates
 
 _BLOCK_VALUES = 1 << 17
+# Deflating a block takes longer than stepping through it, so fewer hand-overs between threads pay.
+_MOST_DEFLATED_VALUES = 1 << 19
 _BLOCK_ROWS = (256, 1 << 15)
 _CACHED_VALUES = 1 << 19
 # From these sizes, multiplying a batch's gradient by the basis beats multiplying its rows.
@@ -32,7 +34,10 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
     if in_place and updates.order.sampling != "cyclic":
         # Loading a short row as one vector would wait for a cache line that holds none of it.
         in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _CACHED_VALUES
-    block = min(most if in_place else min(most, max(fewest, _BLOCK_VALUES // rows.width)), updates.size)
+    values = _BLOCK_VALUES
+    if deflation is not None:
+        values = min(max(values, rows.size * rows.width >> 7), _MOST_DEFLATED_VALUES)
+    block = min(most if in_place else min(most, max(fewest, values // rows.width)), updates.size)
     consecutive = None if in_place else np.arange(block + LOOKAHEAD)
     # BLAS spreads a wide basis's product over the cores itself.
     fills_cores = updates.basis is not None and updates.basis.ndim == 2 and len(updates.basis) > 64

@@ -83,9 +83,17 @@ def _draw_paths(axes: Axes, runs: list[Run], best: Run, surface: LossSurface) ->
         if len(path) == 1:
             axes.plot(*path.T, "*", color=run.colour, ms=15, mec="white", zorder=3)
         else:
-            marked = [*range(min(len(path), _MOST_MARKERS)), len(path) - 1]
-            layer = 2 if run.loss[-1] <= run.loss[0] else 1
-            axes.plot(*path.T, ".-", color=run.colour, lw=1.3, ms=5, markevery=marked, zorder=layer)
+            ends = np.flatnonzero(run.epochs[: len(path)] % 1 == 0)
+            marked = [*ends[:_MOST_MARKERS], len(path) - 1]
+            axes.plot(*path.T, ".-", ms=3.5, markevery=marked, **_line_style(run, runs))
+
+
+def _line_style(run: Run, runs: list[Run]) -> dict[str, Any]:
+    """A run with more updates to an epoch is thinner and lies beneath, so that its zigzag hides no other."""
+    own, *densities = ((len(each.epochs) - 1) / max(each.epochs[-1], 1) for each in (run, *runs))
+    beneath = sum(density < own for density in densities) / len(runs) if own > 1 else 0.0
+    layer = (2.9 if run.loss[-1] <= run.loss[0] else 1.9) - beneath * 0.8
+    return {"color": run.colour, "lw": 1.5 if own <= 1 else 1.1 if own <= 16 else 0.7, "zorder": layer}
 
 
 def _draw_coefficients(axes: Axes, runs: list[Run]) -> None:
@@ -109,12 +117,13 @@ def _draw_losses(axes: Axes, runs: list[Run]) -> None:
     lines = [
         axes.axhline(run.loss[0], color=run.colour, ls="--", lw=1.2)
         if len(run.loss) == 1
-        else axes.plot(run.epochs, run.loss, color=run.colour, lw=1.6)[0]
+        else axes.plot(run.epochs, run.loss, **_line_style(run, runs))[0]
         for run in runs
     ]
     axes.set(title="Loss", xlabel="epoch", ylabel="J")
     if (longest := max(run.epochs[-1] for run in runs)) > 30:
-        axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+        first = min(run.epochs[1] for run in runs if len(run.epochs) > 1)
+        axes.set_xscale("symlog", linthresh=10.0 ** min(0, np.floor(np.log10(first) + 1e-9)), linscale=0.3)
         axes.set_xlim(left=0)
     elif longest:
         axes.locator_params(axis="x", integer=True)

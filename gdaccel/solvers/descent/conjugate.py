@@ -10,13 +10,14 @@ from gdaccel.solvers.descent.choice import exact_after
 from gdaccel.solvers.descent.preconditioner import WEAKEST_SHOWN, Diagonal, Exact, Preconditioner
 from gdaccel.solvers.descent.search import LineSearch
 from gdaccel.solvers.moments.moments import EPS
-from gdaccel.solvers.problem import Point
+from gdaccel.solvers.problem import Point, dot
 
 _LOSS_ROUNDING = 1e-13
 # A bound under this share of J ends the search, for any tolerance that descent has.
 _SETTLED = 1e-8
 # A carried J is measured afresh before it ends the search, if the steps' rounding may be this share of it.
 _MOST_DRIFT = 1e-11
+_SHORT_JOURNEY = 1e-2  # as a share of the standardised ‖β‖
 # A direction with less than this share of its columns' variance may prove to be rounding, as may
 # one within this factor of the rounding's own.
 _SUSPECT, _NEAR_ROUNDING = 1e-10, 1e4
@@ -129,5 +130,7 @@ class _Guard:
         return self.held
 
     def has_drifted(self) -> bool:
-        drift = EPS * self._travelled
-        return bool((drift > _MOST_DRIFT * np.sqrt(self.held.loss)).any())
+        """Whether the steps' rounding shows in J, and is more than θ's own, which no new start removes."""
+        size = np.sqrt(dot(self._scales[0][:, None], self.held.theta[1:] ** 2))
+        shows = EPS * self._travelled > _MOST_DRIFT * np.sqrt(self.held.loss)
+        return bool((shows & (self._travelled > _SHORT_JOURNEY * size)).any())

@@ -76,7 +76,9 @@ def whitened(sketch: Sketched, batch_size: int) -> list[Coordinates]:
 
 def _from_factor(sketch: Sketched, factor: Factor, batch_size: int) -> Coordinates:
     basis, spread = dense.inverse(factor.triangle), sketch.distortion
-    found = _deflated(sketch, factor, basis) if batch_size < _FEWEST_WHITENED_ROWS else None
+    # The other backends multiply every row by a full basis, whatever the batch.
+    whitens_gradients = batch_size >= _FEWEST_WHITENED_ROWS and sketch.problem.source.backend.name == "numpy"
+    found = None if whitens_gradients else _deflated(sketch, factor, basis)
     if found is None:
         # Each batch reads the whole basis, so half the bytes take half the time.
         scaled = np.empty(basis.shape, np.float32 if sketch.is_rough else np.float64, order="F")

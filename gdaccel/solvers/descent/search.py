@@ -41,7 +41,14 @@ class LineSearch:
         theta += point.theta
         gradient += point.gradient
         self.point = Point(theta, point.loss - self.gain, gradient, point.shift, point.weight)
-        return self.measure() if (self.point.loss < _CANCELLED * self._measured).any() else self.point
+        if (self.point.loss < _CANCELLED * self._measured).any():
+            # No step removes the intercept's rounding, which would otherwise come back at every measurement.
+            theta, loss, gradient = self.measure()[:3]
+            stuck = gradient[0] * (abs(gradient[0]) <= 4 * np.spacing(abs(theta[0])))
+            gradient[0] -= stuck
+            self._measured = np.maximum(loss - stuck**2 / 2, 0)
+            self.point = self.point._replace(loss=self._measured)
+        return self.point
 
     def measure(self) -> Point:
         self.point = self.problem.evaluate(self.point.theta, self.point.shift)

@@ -10,6 +10,7 @@ from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Integers, Rows, spans
 from gdaccel.core.updates import Updates
 from gdaccel.solvers.descent.recorder import capacity_for
+from gdaccel.solvers.moments.factorisation import factorise
 from gdaccel.solvers.problem import Problem, dot, moved
 
 # Losses come from the rows while that takes fewer products than this, and from the Hessian otherwise.
@@ -95,6 +96,6 @@ class Trace:
         best = np.take_along_axis(history.theta, history.loss.argmin(axis=0)[None, None], axis=0)[0]
         anchor = problem.evaluate(moved(best, centre), centre)
         steps = moved(thetas - best, centre)
-        white = problem.factorisation.unpenalised.to_white(steps[:, 1:])
+        white = factorise(problem.source, problem.moments).unpenalised.to_white(steps[:, 1:])
         curvature = steps[:, 0] ** 2 + dot(white, white) + dot(steps, problem.decay * steps)
         return [np.maximum(anchor.loss + dot(steps, anchor.gradient) + curvature / 2, 0)]
