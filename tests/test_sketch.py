@@ -40,9 +40,9 @@ def test_the_pass_equals_its_definition(backend, rng, order, weighted):
     X, Y = np.asarray(rng.normal(5, 1, (m, n)), order=order), rng.standard_normal((m, 2))
     w, shift, buckets = rng.random(m) if weighted else None, rng.normal(5, 1, n + 2), Buckets.deal(m, 4)
     terms = np.column_stack([X - shift[:n], np.ones(m), Y - shift[n:]])
-    sums = np.zeros((buckets.count, n + 3))
+    sums = np.zeros((buckets.size, n + 3))
     for row, term in enumerate(terms):
-        bucket = (row - buckets.turns[row // buckets.count]) % buckets.count
+        bucket = (row - buckets.turns[row // buckets.size]) % buckets.size
         sums[bucket] += buckets.signs[row] * term * (w[row] ** 0.5 if weighted else 1)
     gram = backend.sketch(Rows(X, Y, w), shift, 4)
     assert_allclose(gram.products[1:, 1:], sums[:, : n + 1].T @ sums, rtol=1e-11, atol=1e-10)

@@ -84,7 +84,7 @@ class BlockwiseBackend(ABC):
 
     def sketch(self, rows: Rows, shift: Floats, depth: int, *, rough: bool = False) -> Gram:
         buckets, n = Buckets.deal(rows.size, depth), rows.X.shape[1]
-        size = min(buckets.count, max(1, self.block_rows(rows) // len(buckets.turns)))
+        size = min(buckets.size, max(1, self.block_rows(rows) // len(buckets.turns)))
         together = size * -(-max(_FEWEST_GRAM_ROWS, 2 * n) // size)
 
         def of_buckets(span: slice) -> Gram:
@@ -98,7 +98,7 @@ class BlockwiseBackend(ABC):
 
         with self.scope():
             placed = self.to_device(shift)
-            return merged(map(of_buckets, spans(0, buckets.count, together)))
+            return merged(map(of_buckets, spans(0, buckets.size, together)))
 
     def bucket_sums(self, rows: Rows, shift: Array, members: Integers, signs: Array) -> Array:
         block = rows.take(members.ravel() if rows.on_host else self.to_device(members.ravel()))

@@ -12,26 +12,26 @@ _FEWEST_BUCKETS = 64
 
 
 class Buckets(NamedTuple):
-    """The rows are cut into stripes of `count`. Bucket b takes row (b + turn) mod count of each stripe.
+    """The rows are cut into stripes of `size`. Bucket b takes row (b + turn) mod size of each stripe.
 
-    Two rows share a bucket with a chance of at most 1 / count, as under a hash, yet every pass reads long
+    Two rows share a bucket with a chance of at most 1 / size, as under a hash, yet every pass reads long
     runs of rows and no two threads write to one bucket.
     """
 
     rows: int
-    count: int
+    size: int
     turns: Integers  # one for each stripe
     signs: NDArray[np.int8]  # one for each row
 
     @classmethod
     def deal(cls, rows: int, depth: int) -> "Buckets":
-        count, rng = max(-(-rows // depth), min(rows, _FEWEST_BUCKETS)), np.random.default_rng(rows)
+        size, rng = max(-(-rows // depth), min(rows, _FEWEST_BUCKETS)), np.random.default_rng(rows)
         bits = np.unpackbits(np.frombuffer(rng.bytes(-(-rows // 8)), dtype=np.uint8), count=rows)
-        return cls(rows, count, rng.integers(count, size=-(-rows // count)), 1 - 2 * bits.view(np.int8))
+        return cls(rows, size, rng.integers(size, size=-(-rows // size)), 1 - 2 * bits.view(np.int8))
 
     def members(self, buckets: Integers) -> tuple[Integers, NDArray[np.int8]]:
         """Row numbers and their signs, (buckets, stripes). Past the last row or bucket, the sign is 0."""
-        rows = (buckets[:, None] + self.turns) % self.count + np.arange(0, self.rows, self.count)
-        present = (rows < self.rows) & (buckets[:, None] < self.count)
+        rows = (buckets[:, None] + self.turns) % self.size + np.arange(0, self.rows, self.size)
+        present = (rows < self.rows) & (buckets[:, None] < self.size)
         rows *= present
         return rows, self.signs[rows] * present

@@ -29,7 +29,7 @@ def sketch(rows: Rows, shift: Floats, depth: int, rough: bool) -> Gram:
 
     def of_buckets(span: slice) -> Gram:
         count = span.stop - span.start
-        plan = buckets.turns, buckets.count, span.start, count, factors
+        plan = buckets.turns, buckets.size, span.start, count, factors
         last = new_panel(len(others), count, dtype)
         _add_columns(others.T, *plan, np.zeros(len(others)), last)
         if X.strides[1] == X.itemsize:
@@ -43,8 +43,8 @@ def sketch(rows: Rows, shift: Floats, depth: int, rough: bool) -> Gram:
         return gram_of(sums[:count, : n + 1], last[1:, :count].T, UNWEIGHTED, np.zeros(width), dtype)
 
     # Every further piece costs another n × n matrix to set up and merge.
-    least = max(64, buckets.count // thread_limit())
-    return reduce_rows(of_buckets, buckets.count, least=least, most=max(4 * n, _PIECE_VALUES // n), unit=1)
+    least = max(64, buckets.size // thread_limit())
+    return reduce_rows(of_buckets, buckets.size, least=least, most=max(4 * n, _PIECE_VALUES // n), unit=1)
 
 
 @vectorised
