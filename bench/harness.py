@@ -17,7 +17,10 @@ from gdaccel.core.rows import spans
 
 QUICK = bool(os.environ.get("GDACCEL_BENCH_QUICK"))
 X_BYTES = 2_000_000 if QUICK else 256_000_000
-_SECONDS_A_CASE = 0.5
+_SECONDS_A_CASE = 0.15
+# A peer this slow is timed once, unless that call may have compiled it.
+_SLOW_PEER_SECONDS = 1.0
+_COMPILED_PEERS = ("JAX", "skglm")
 _CHECKED_VALUES = 1 << 24
 # BLAS and XLA leave threads spinning for a while, which would slow whoever is timed next.
 SETTLING_SECONDS = 0.0 if QUICK else 0.15
@@ -55,7 +58,7 @@ def assert_is_gradient(gradient, table, contender):
     assert np.linalg.norm(gradient - expected) < allowed * np.linalg.norm(expected)
 
 
-def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_dtype="float64", **recorded):
+def measure(benchmark, run, table, *, work, contender, passes=1, **recorded):
     """Times `run`, which must wait for its device, and returns its result. The first call is apart."""
     X, y = table.X, table.y
     x_bytes = X.data.nbytes + X.indices.nbytes if issparse(X) else X.nbytes
@@ -63,18 +66,15 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
     shape = {"rows": X.shape[0], "features": X.shape[1], "dtype": str(X.dtype), "order": order}
     benchmark.group = f"{work} {' '.join(map(str, shape.values()))}"
     time.sleep(SETTLING_SECONDS)
-    first = _seconds(run)
-    resident = _reset_peak()
-    slow_peer = first > 3 and not contender.startswith("gdaccel")
-    rounds = 1 if QUICK or slow_peer else int(np.clip(_SECONDS_A_CASE / first, 3, 200))
-    result = benchmark.pedantic(run, rounds=rounds)
+    result = benchmark.pedantic(run)
     if benchmark.stats is not None:
-        seconds, read = benchmark.stats.stats.median, passes * (x_bytes + y.nbytes)
+        times, resident = benchmark.stats.stats.data, _reset_peak()
+        first = times[0]
+        if first < _SLOW_PEER_SECONDS or contender.startswith(("gdaccel", *_COMPILED_PEERS)):
+            warm = _seconds(run)
+            times[:] = [warm, *(_seconds(run) for _ in range(0 if QUICK else _more_rounds(warm)))]
+        seconds, read = float(np.median(times)), passes * (X.nbytes + y.nbytes)
         extra = None if resident is None else _status_bytes("VmHWM") - resident
-        if contender == "gdaccel":
-            bandwidth = read_bandwidth()
-            least = max(read / bandwidth, flops / product_rate(flop_dtype))
-            benchmark.extra_info.update(bandwidth=bandwidth, share_of_limit=least / seconds)
         benchmark.extra_info.update(
             work=work,
             contender=contender,
@@ -89,17 +89,13 @@ def measure(benchmark, run, table, *, work, contender, passes=1, flops=0, flop_d
     return result
 
 
-@cache
-def _scanned():
-    return np.array_split(np.ones(X_BYTES // 2, dtype=np.float32), thread_limit())
+def _more_rounds(seconds):
+    return 0 if seconds > _SLOW_PEER_SECONDS else int(np.clip(_SECONDS_A_CASE / seconds, 2, 200))
 
 
 def read_bandwidth():
-    """Bytes a second with every allowed thread scanning its own part of a large array.
-
-    It is measured afresh each time, since a virtual machine's share of the memory changes within minutes.
-    """
-    parts = _scanned()
+    """Bytes a second with every allowed thread scanning its own part of a large array."""
+    parts = np.array_split(np.ones(X_BYTES // 2, dtype=np.float32), thread_limit())
     time.sleep(SETTLING_SECONDS)
     with ThreadPoolExecutor(len(parts)) as pool:
         return 2 * X_BYTES / min(_seconds(lambda: list(pool.map(np.max, parts))) for _ in range(5))

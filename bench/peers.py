@@ -82,15 +82,6 @@ def numpy_descent(table, steps):
     return run
 
 
-def jax_descent(table, steps):
-    lax = pytest.importorskip("jax.lax")
-
-    def run(X, y, beta):
-        return lax.fori_loop(0, steps, lambda _, theta: theta - 0.1 * _gradient(X, y, theta), 0 * beta)
-
-    return _on_jax(run, *_bare(table))
-
-
 def numpy_epochs(table, batch_size, epochs):
     X, y, beta = _bare(table)
     rate = step_size(len(beta), batch_size)

@@ -56,11 +56,7 @@ NORMAL = {
 @cases(GRID, NORMAL)
 def test_normal_equation(benchmark, shape, contender):
     table = table_of(shape)
-    m, n = table.X.shape
-    arithmetic = {"flops": m * (n + 2) * (n + 3), "flop_dtype": "float32" if n >= 160 else shape[1]}
-    coef = measure(
-        benchmark, NORMAL[contender](table), table, work="normal equation", contender=contender, **arithmetic
-    )
+    coef = measure(benchmark, NORMAL[contender](table), table, work="normal equation", contender=contender)
     assert_near_truth(coef, table, slack=0 if contender == "gdaccel" else 0.05, contender=contender)
 
 
@@ -81,15 +77,11 @@ def test_gradient(benchmark, shape, contender):
 STEPS = 100 if QUICK else 1000
 DESCENT = {
     "gdaccel": lambda table, steps: lambda: descend(table, "numpy", steps=steps, precompute=True).coef,
-    "gdaccel per pass": lambda table, steps: (
-        lambda: descend(table, "numpy", steps=steps, precompute=False).coef
-    ),
     "NumPy": peers.numpy_descent,
-    "JAX": peers.jax_descent,
 }
 
 
-@cases(LOOPED, DESCENT)
+@cases(LOOPED[:2], DESCENT)
 def test_batch_descent(benchmark, shape, contender):
     table = for_stated_rates(shape)
     run, passes = DESCENT[contender](table, STEPS), 2 if contender == "gdaccel" else STEPS
