@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from threadpoolctl import threadpool_info
 
-from bench.harness import product_rate
+from bench.harness import product_rate, read_bandwidth
 from gdaccel.backends.threads import thread_limit
 
 # JAX would otherwise reserve most of a GPU, and starve CuPy.
@@ -21,13 +21,23 @@ def pytest_collection_modifyitems(items):
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
-    for name in ("numpy", "numba", "jax", "scikit-learn", "scikit-learn-intelex", "celer", "skglm"):
+    for name in (
+        "numpy",
+        "numba",
+        "jax",
+        "scikit-learn",
+        "scikit-learn-intelex",
+        "polars-ds",
+        "celer",
+        "skglm",
+    ):
         try:
             versions[name] = version(name)
         except PackageNotFoundError:
             continue
     machine_info["gdaccel"] = {
         "threads": thread_limit(),
+        "bandwidth": read_bandwidth(),
         "flops": {dtype: product_rate(dtype) for dtype in ("float64", "float32")},
         "blas": sorted({each["architecture"] for each in threadpool_info() if each.get("architecture")}),
         "versions": versions,

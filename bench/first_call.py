@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 
-from bench.report import fill_page, markdown
+from bench.report import markdown
 
 PROGRAM = """
 import time
@@ -43,5 +43,4 @@ def row(call):
 
 if __name__ == "__main__":
     headings = ["seconds, with the import", "100 × 12", "1,000,000 × 12, empty cache", "filled cache"]
-    print(text := markdown(headings, map(row, CALLS)))
-    fill_page({"first": text})
+    print(markdown(headings, map(row, CALLS)))

@@ -1,4 +1,4 @@
-"""Writes a run's tables into docs/performance.md, and its charts: `python -m bench.report RUN.json`."""
+"""Writes a run's tables into docs/performance.md, and its charts: `python -m bench.report RUN.json...`."""
 
 import json
 import re
@@ -11,30 +11,66 @@ import pandas as pd
 from gdaccel.results.plots.figures import COLOURS, new_figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-SHAPE = ["dtype", "order", "rows", "features", "batch_size"]
-SUMMARISED = "normal|one gradient|1,000|five|default|predict|100 ×|JAX"
+SHAPE = ["dtype", "order", "rows", "features"]
+# Shown for scale, and not counted as peers: they do less than a fit, or lose digits.
+YARDSTICKS = "gdaccel|PyArrow|NumPy Gram"
+FORMULA = "the formula"
+# The label on the page, the pattern of the benchmarks' `work`, and the peers in words.
+JOBS = [
+    ("normal equation", "normal equation", f"{FORMULA}, scikit-learn, intelex"),
+    ("normal equation on flight delays", "normal equation, flights", f"{FORMULA}, intelex"),
+    ("a fit of 150 × 2", "a fit of .*", "`LinearRegression`"),
+    ("one gradient", "one gradient", "two products, in NumPy or JAX"),
+    ('`"batch"`, to its tolerance', "default batch to.*", FORMULA),
+    ('`"minibatch"`, to its tolerance', "default minibatch to.*", FORMULA),
+    ('`"sgd"`, to its tolerance', "default sgd to.*", FORMULA),
+    ('`"sgd"` on flight delays', "default SGD, flights", "a scaler and `SGDRegressor`"),
+    ("five shuffled epochs at a stated rate", "five shuffled epochs", "`SGDRegressor`, a jitted scan"),
+    ("1,000 textbook batch steps", "1,000 batch steps.*", "a NumPy loop"),
+    ("ridge, 100 targets", "ridge, 100 targets.*", "`Ridge`"),
+    ("ridge path, 100 targets", "ridge path, 100 targets", "three `Ridge` fits"),
+    ("ridge on dependent columns", "ridge on dependent.*", "`Ridge`"),
+    ("lasso, tall", "lasso, tall", "scikit-learn, celer, skglm"),
+    ("lasso, wide or sparse", "lasso, wide", "scikit-learn, celer, skglm"),
+    ("non-negative fit", "non-negative", "scikit-learn"),
+    ("cross-validated lasso path", "lasso path", "`LassoCV`"),
+    ("sparse ridge", "sparse ridge", "`Ridge`"),
+    ("sparse SGD", "sparse SGD", "`SGDRegressor`"),
+    ("groups, sorted", ".* groups, sorted", "polars-ds"),
+    ("groups, shuffled", ".* groups, shuffled.*", "polars-ds"),
+    ("rolling windows", "windows of .*", "polars-ds"),
+    ("fit and standard errors", "summary, .*", "statsmodels"),
+    ("estimators' `fit`", "(Linear|Ridge|Lasso|Elastic|SGDR)[A-Za-z]*", "scikit-learn's"),
+    ("prediction", "predict", "`X @ β + b`, scikit-learn"),
+    ("fit from Parquet", "file, parquet", "pandas and scikit-learn"),
+    ("fit from CSV", "file, csv.*", "pandas and scikit-learn"),
+    ("`Accumulator`", "Accumulator, .*", "an updated QR"),
+    ("Dask", "Dask on .*", "Dask's `lstsq`"),
+    ("JAX backend, normal equation", "JAX backend: normal equation", f"{FORMULA}, jitted"),
+    ("`autodiff.solve`", "autodiff, .*", "`jnp.linalg.lstsq`"),
+]
 
 
-def load(path):
-    run = json.loads(Path(path).read_text())
+def load(paths):
+    runs = [json.loads(Path(path).read_text()) for path in paths]
     rows = [
-        {"ms": 1000 * each["stats"]["median"], "batch_size": 0, **each["extra_info"]}
+        {"ms": 1000 * each["stats"]["median"], "batch_size": 0, "variant": "", **each["extra_info"]}
+        for run in runs
         for each in run["benchmarks"]
         if "work" in each["extra_info"]
     ]
-    return pd.DataFrame(rows), run["machine_info"]
+    return pd.DataFrame(rows), runs[0]["machine_info"]
 
 
-def compared(cases, work):
+def compared(cases, pattern):
     """gdaccel's cases, each with the fastest peer at its shape. scikit-learn counts at any batch size."""
-    own = cases[cases.work == work]
-    peers = own[~own.contender.str.startswith("gdaccel")]
     rows = []
-    for _, case in own[own.contender == "gdaccel"].iterrows():
-        same = peers[(peers[SHAPE[:4]] == case[SHAPE[:4]]).all(axis=1)]
-        same = same[(same.batch_size == case.batch_size) | (same.contender == "scikit-learn")]
-        best = same.loc[same.ms.idxmin()]
-        rows.append({**case, "peer": best.contender, "peer_ms": best.ms, "ratio": best.ms / case.ms})
+    for _, same in cases[cases.work.str.fullmatch(pattern)].groupby(["work", "variant", *SHAPE], sort=False):
+        peers = same[~same.contender.str.match(YARDSTICKS)]
+        for _, case in same[same.contender == "gdaccel"].iterrows():
+            rivals = peers[(peers.batch_size == case.batch_size) | (peers.contender == "scikit-learn")]
+            if len(rivals):
+                rows.append({**case, "ratio": rivals.ms.min() / case.ms})
     return pd.DataFrame(rows)
 
 
@@ -47,74 +83,37 @@ def markdown(headings, rows, labels=1):
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [headings, rule, *rows])
 
 
-def shape_of(case):
-    return f"{case.rows:,} × {case.features} {case['dtype']}" + " F" * (case.order == "F")
-
-
-def grid_table(cases, work, *, limits=False):
-    """A row for each width, and a column for each dtype and order."""
-    cells = {}
-    for _, case in compared(cases, work).iterrows():
-        share = f", {case.share_of_limit:.0%}" * limits
-        cells.setdefault(f"{case['dtype']} {case.order}", {})[case.features] = (
-            f"{number(case.ratio)}× ({number(case.ms)}{share})"
-        )
-    table = pd.DataFrame(cells).sort_index().fillna("")
-    return markdown(["features", *table.columns], table.itertuples())
-
-
-def epochs_table(cases):
-    table = compared(cases, "five shuffled epochs")
-    rows = [
-        [
-            shape_of(group.iloc[0]),
-            *(f"{number(case.ratio)}× ({number(case.ms)})" for _, case in group.iterrows()),
-        ]
-        for _, group in table.groupby(SHAPE[:4], sort=False)
-    ]
-    return markdown(["shape", *(f"batch {size}" for size in table.batch_size.unique())], rows)
-
-
-def contenders_table(cases, pattern):
-    """Every contender's time, for the work whose name starts with this pattern."""
-    rows = []
-    for (work, *_), group in cases[cases.work.str.match(pattern)].groupby(["work", *SHAPE], sort=False):
-        times = dict(zip(group.contender, map(number, group.ms), strict=True))
-        own = times.pop("gdaccel")
-        rows.append(
-            [work, shape_of(group.iloc[0]), "; ".join(f"{name} {ms}" for name, ms in times.items()), own]
-        )
-    return markdown(["work", "shape", "others, ms", "gdaccel, ms"], rows, labels=3)
+def times(ratio):
+    return f"{ratio:,.0f}×" if ratio >= 9.95 else f"{ratio:.1f}×" if ratio >= 0.995 else f"{ratio:.2f}×"
 
 
 def summary_table(cases):
     rows = []
-    for work in cases.work[cases.work.str.match(SUMMARISED)].unique():
-        ratios = compared(cases, work).ratio
-        figures = [np.exp(np.log(ratios).mean()), ratios.min(), ratios.max()]
-        rows.append([work, len(ratios), *(f"{number(figure)}×" for figure in figures)])
-    return markdown(["work", "shapes", "geometric mean", "worst", "best"], rows)
+    for label, pattern, peers in JOBS:
+        if len(table := compared(cases, pattern)):
+            worst, mean = table.loc[table.ratio.idxmin()], np.exp(np.log(table.ratio).mean())
+            shape = f"{worst.rows:,} × {worst.features:,}" + " float32" * (worst["dtype"] == "float32")
+            rows.append(
+                [label, peers, times(mean), times(table.ratio.max()), f"{times(worst.ratio)} at {shape}"]
+            )
+    return markdown(["job", "against the fastest of", "mean", "best", "worst"], rows, labels=2)
 
 
-def backends_table(cases):
-    own = cases[cases.work.str.startswith("backends: ")]
-    cells = {}
-    for _, case in own.iterrows():
-        column = cells.setdefault(f"{case.contender.split(',')[0]}, {case['dtype']}", {})
-        column[case.work.removeprefix("backends: ")] = (
-            f"{number(case.ms)} ({number(1000 * case.first_call_seconds)})"
-        )
-        column["moving the data there"] = f"{1000 * case.transfer_seconds:.0f}"
-    table = pd.DataFrame(cells)
-    return markdown(["job", *table.columns], table.itertuples())
+def width_table(cases):
+    """The normal equation on row-major data."""
+    table = compared(cases, "normal equation").query("order == 'C'").sort_values("features")
+    rows = []
+    for dtype, own in table.groupby("dtype"):
+        rows += [[f"{dtype}, ms", *map(number, own.ms)], [f"{dtype}, speed-up", *map(times, own.ratio)]]
+    return markdown(["features", *own.features], rows)
 
 
-def machine_text(machine, bandwidths):
+def machine_text(machine):
     own = machine["gdaccel"]
     versions = ", ".join(f"{name} {version}" for name, version in own["versions"].items())
     return (
         f"{own['threads']} cores of an {machine['cpu']['brand_raw']}, which read memory at "
-        f"{bandwidths.min() / 1e9:.0f} to {bandwidths.max() / 1e9:.0f} GB/s during the run,\n"
+        f"{own['bandwidth'] / 1e9:.0f} GB/s\n"
         "and multiplied matrices at "
         f"{own['flops']['float64'] / 1e9:.0f} GFLOP/s in float64 and "
         f"{own['flops']['float32'] / 1e9:.0f} in float32.\n"
@@ -123,7 +122,7 @@ def machine_text(machine, bandwidths):
 
 
 def draw(cases):
-    figure, (*ratios, scaling) = new_figure(3)
+    figure, ratios = new_figure(2)
     for axes, work in zip(ratios, ["normal equation", "one gradient"], strict=True):
         table = compared(cases, work)
         for (dtype, order), group in table.groupby(["dtype", "order"]):
@@ -137,12 +136,6 @@ def draw(cases):
         axes.set_xticks(widths := sorted(table.features.unique()), map(str, widths))
         axes.minorticks_off()
     ratios[0].legend(frameon=False, fontsize=9, loc="lower center", ncols=2)
-    for (name, group), colour in zip(
-        cases[cases.work == "scaling"].groupby("contender"), COLOURS[2:], strict=False
-    ):
-        scaling.loglog(group.rows, group.ms, "o-", color=colour, ms=4, label=name.split(",")[0])
-    scaling.set(title="Normal equation, 8 float32 features", xlabel="rows", ylabel="milliseconds")
-    scaling.legend(frameon=False, fontsize=9)
     figure.savefig(DOCS / "images" / "speed.png")
 
 
@@ -156,34 +149,13 @@ def fill_page(sections):
     page.write_text(filled, "utf-8")
 
 
-def main(path):
-    cases, machine = load(path)
-    forms = cases[cases.work == "forms"]
-    sections = {
-        "machine": machine_text(machine, cases.bandwidth),
-        "summary": summary_table(cases),
-        "normal": grid_table(cases, "normal equation", limits=True),
-        "gradient": grid_table(cases, "one gradient", limits=True),
-        "descent": contenders_table(cases, "1,000"),
-        "epochs": epochs_table(cases),
-        "predict": grid_table(cases, "predict"),
-        "forms": markdown(
-            [f"{shape_of(forms.iloc[0])}", "ms", "extra MB"],
-            [
-                [case.contender, number(case.ms), f"{case.peak_extra_bytes / 1e6:.0f}"]
-                for _, case in forms.iterrows()
-            ],
-        ),
-        "jax": grid_table(cases, "JAX backend: normal equation"),
-        "large": contenders_table(cases, "file|Accumulator|Dask"),
-        "inference": contenders_table(cases, "summary|ridge path"),
-        "estimators": contenders_table(cases, "Linear|Ridge|SGDR|Lasso|Elastic"),
-        "autodiff": contenders_table(cases, "autodiff"),
-        "backends": backends_table(cases),
-    }
-    fill_page(sections)
+def main(paths):
+    cases, machine = load(paths)
+    fill_page(
+        {"machine": machine_text(machine), "summary": summary_table(cases), "widths": width_table(cases)}
+    )
     draw(cases)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

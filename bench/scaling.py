@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 
 import gdaccel as gd
-from bench.report import fill_page, markdown, number
+from bench.report import markdown, number
 from gdaccel.cli.workloads import Table, make_table, sweep
 from gdaccel.estimators import RidgeCV
 
@@ -72,6 +72,4 @@ def main(rows):
 
 
 if __name__ == "__main__":
-    print(text := main(int(sys.argv[1]) if sys.argv[1:] else 350_000_000))
-    if not sys.argv[1:]:
-        fill_page({"scaling": text})
+    print(main(int(sys.argv[1]) if sys.argv[1:] else 350_000_000))

@@ -73,7 +73,7 @@ PATH_CONTENDERS = {
 @pytest.mark.parametrize("shape", [(5000, 10, 3, "float32")] if QUICK else PATH_SHAPES, ids=str)
 def test_ridge_path(benchmark, shape, contender):
     """scikit-learn runs its default, leave-one-out; with cv=5 it would make a hundred separate fits."""
-    table, work = probe(*shape), "ridge path" + f", {shape[2]} targets" * (shape[2] > 1)
+    table, work = probe(*shape), f"ridge path against RidgeCV, {shape[2]} targets"
     run = PATH_CONTENDERS[contender]
     coef = measure(benchmark, lambda: run(table.X, table.y), table, work=work, contender=contender)
     assert abs(coef - table.coef).max() < 8 / np.sqrt(shape[0])

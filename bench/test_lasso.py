@@ -78,10 +78,10 @@ def peer(contender, name, **settings):
     return getattr(pytest.importorskip(contender), name)(**settings)
 
 
-def compare(benchmark, table, contender, work, run, **penalty):
+def compare(benchmark, table, contender, work, run, variant="", **penalty):
     if not hasattr(table.X, "nbytes"):
         table.X.nbytes = table.X.data.nbytes + table.X.indices.nbytes
-    fit = measure(benchmark, run, table, work=work, contender=contender)
+    fit = measure(benchmark, run, table, work=work, contender=contender, variant=variant)
     found = (fit.coef, fit.intercept) if contender == "gdaccel" else (fit.coef_, fit.intercept_)
     least = gd.solve(table.X, table.y, **penalty)
     excess = objective(table.X, table.y, *map(np.float64, found), l1=penalty.get("l1", 0)) / least.loss - 1
@@ -101,7 +101,15 @@ def test_lasso(benchmark, name, share, positive, contender):
     penalty = {"l1": l1, "bounds": (0, None) if positive else None}
     model = None if contender == "gdaccel" else peer(contender, "Lasso", alpha=l1, positive=positive)
     run = (lambda: model.fit(X, y)) if model else lambda: gd.solve(X, y, **penalty)
-    compare(benchmark, table, contender, f"lasso at {share}{', positive' * positive}", run, **penalty)
+    compare(
+        benchmark,
+        table,
+        contender,
+        f"lasso, {'wide' if name in WIDE else 'tall'}",
+        run,
+        str(share),
+        **penalty,
+    )
 
 
 @pytest.mark.parametrize("contender", ["gdaccel", "scikit-learn", "scikit-learn Gram"])

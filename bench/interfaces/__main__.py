@@ -1,7 +1,4 @@
-"""`python -m bench.interfaces [--only PATTERN] [--shape ROWS FEATURES]...` prints the ratios, worst first.
-
-With neither option, it also writes them into docs/performance.md.
-"""
+"""`python -m bench.interfaces [--only PATTERN] [--shape ROWS FEATURES]...` prints the ratios, worst first."""
 
 import argparse
 import re
@@ -12,7 +9,7 @@ from bench.harness import QUICK
 from bench.interfaces.arrays import calculus, chunks, frames, on_jax, results, solvers, stated_rates
 from bench.interfaces.estimators import estimators
 from bench.interfaces.files import files
-from bench.report import fill_page, markdown, number
+from bench.report import markdown, number
 from gdaccel.cli.workloads import make_table
 
 GROUPS = [solvers, stated_rates, calculus, results, frames, chunks, on_jax, estimators, files]
@@ -47,6 +44,4 @@ if __name__ == "__main__":
     parser.add_argument("--shape", type=int, nargs=2, action="append")
     options = parser.parse_args()
     chosen = options.shape or SHAPES
-    print(text := as_table(chosen, compare(chosen, options.only)))
-    if not (options.only or options.shape or QUICK):
-        fill_page({"interfaces": text})
+    print(as_table(chosen, compare(chosen, options.only)))
