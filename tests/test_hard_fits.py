@@ -279,3 +279,24 @@ def test_the_calculus_takes_a_scan(rng):
     for scan in (gd.scan(frame, target="y"), gd.scan(frame, exclude="y")):
         assert_allclose(gd.hessian(scan), X.T @ X / 30)
         assert gd.convexity(scan).strictly_convex
+
+
+def test_bounds_and_the_lasso_keep_exact_float32(rng):
+    X, y = years(rng)
+    assert_allclose(gd.solve(X, y, bounds=(-1e30, None)).coef, [-4042, 1], rtol=1e-6)
+    assert_allclose(gd.solve(X, y, l1=1e-12).coef, [-4042, 1], rtol=1e-6)
+
+
+def test_a_long_integer_target_is_right_or_refused():
+    i = np.arange(300)
+    y = NANOSECONDS + 3 * i + i % 2
+    fit = gd.solve(i, y)
+    assert fit.coef[0] == pytest.approx(exact_theta(i, y - NANOSECONDS)[1])
+    for call in (
+        lambda: gd.solve(i, y, "sgd"),
+        lambda: gd.solve(i, y, "batch"),
+        lambda: fit.summary(i, y, cov="HC1"),
+    ):
+        with pytest.raises(ValueError, match="subtract a constant from y"):
+            call()
+    assert gd.solve(i, NANOSECONDS + 10**9 * i, "batch").coef[0] == pytest.approx(1e9)

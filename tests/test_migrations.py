@@ -117,3 +117,9 @@ def test_a_pickle_from_a_later_release_is_refused():
     state = gd.solve([0, 1, 2], [4, 7, 10]).__getstate__()
     with pytest.raises(ValueError, match="newer than this gdaccel"):
         gd.Solution.__new__(gd.Solution).__setstate__({**state, "_version": state["_version"] + 1})
+
+
+def test_a_scan_is_opened_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("kind,x,y\na,5,1\nb,3,6\na,9,3\nb,1,8\n")
+    assert_allclose(gd.solve(pickle.loads((FOLDER / "scan.pickle").read_bytes())).theta, [2, 5])

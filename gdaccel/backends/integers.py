@@ -25,6 +25,9 @@ _RESIDUAL_PASSES = (
     "scatter",
     "cluster_sums",
 )
+_NEED_A_FLOAT_INTERCEPT = ("gradients", "scatter", "cluster_sums", "sweep_epochs")
+# For those, y must span this many float64 values.
+_FEWEST_TARGET_STEPS = 1e5
 
 
 class LongColumns(Columns):
@@ -137,6 +140,7 @@ class _ExactShifts:
         if updates.shift is not None:
             rows, shift = _shifted_features(rows, updates.shift)
             updates = updates._replace(shift=shift)
+        _require_float_target(rows)
         return self._backend.sweep(_rounded(rows), updates, theta)
 
     def __getattr__(self, name: str) -> Any:
@@ -145,11 +149,26 @@ class _ExactShifts:
             return method
 
         def call(*arguments: Any, **keywords: Any) -> Any:
+            if name in _NEED_A_FLOAT_INTERCEPT:
+                _require_float_target(arguments[0])
             if name in _SHIFTED_PASSES + _RESIDUAL_PASSES:
                 arguments = _shifted_arguments(name in _RESIDUAL_PASSES, *arguments)
             return method(*map(_rounded, arguments), **keywords)
 
         return call
+
+
+def _require_float_target(rows: Rows) -> None:
+    """Refinement corrects for the intercept's rounding. Nothing else does."""
+    for column in rows.Y.columns if isinstance(rows.Y, LongColumns) else ():
+        lowest, highest = int(column.min()), int(column.max())
+        if is_long(column.dtype) and 0 < highest - lowest < _FEWEST_TARGET_STEPS * np.spacing(
+            float(abs(lowest))
+        ):
+            raise ValueError(
+                f"y holds integers near {lowest:.3g} that differ only in their last digits, which a float64 "
+                "intercept cannot follow; subtract a constant from y"
+            )
 
 
 def _shifted_features(rows: Rows, shift: Floats) -> tuple[Rows, Floats]:

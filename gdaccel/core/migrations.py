@@ -30,6 +30,8 @@ _PUBLIC_IN_VERSION_1 = {
     "gdaccel.solvers.schedules": ["InverseScaling", "InverseTime"],
     "gdaccel.solvers.stochastic": ["SGD", "MiniBatchGD"],
 }
+_SCAN_PACKAGE = "gdaccel.sources.files"
+_SCAN_MODULES = ("choosing", "delimited", "frame", "parquet", "scan", "spelling", "table", "tally", "text")
 
 
 def upgraded_model(document: dict[str, Any], version: int) -> dict[str, Any]:
@@ -82,6 +84,34 @@ def register_old_modules(package: str) -> None:
                 module = sys.modules.setdefault(path, ModuleType(path))
                 for name in names:
                     setattr(module, name, getattr(exported, name) if is_public else _stand_in(name))
+    for path in (_SCAN_PACKAGE, *(f"{_SCAN_PACKAGE}.{name}" for name in _SCAN_MODULES)):
+        sys.modules.setdefault(path, _ScanModule(path))
+
+
+class _ScanModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name == "__path__":
+            return []
+        if not name[0].isupper():
+            raise AttributeError(name)
+        return _StoredScan if name == "Scan" else _StoredTuple
+
+
+class _StoredScan:
+    """Becomes a new scan of the same files or frame, with the same choice of columns."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        first = state["tables"][0]
+        if series := getattr(first, "_series", None):
+            data = series[0].to_frame().with_columns(*series[1:]).to_native()
+        else:
+            data = [table.path for table in state["tables"]]
+        scan = import_module("gdaccel").scan(
+            data, state["target"], features=state["_listed"], exclude=state["_excluded"],
+            categorical=state["_categorical"], weights=state["weights"],
+            decimal=getattr(first, "_decimal", None),
+        )  # fmt: skip
+        self.__class__, self.__dict__ = type(scan), vars(scan)
 
 
 class _StoredAttributes:

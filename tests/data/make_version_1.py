@@ -64,5 +64,10 @@ folder = Path(sys.argv[1])
 (folder / "objects.pickle").write_bytes(pickle.dumps(stored))
 (folder / "objects-protocol-0.pickle").write_bytes(pickle.dumps(stored, 0))
 joblib.dump(stored, folder / "objects.joblib", compress=3)
+table.to_csv("rows.csv", index=False)
+scan = gd.scan("rows.csv", target="y", exclude="x")
+scan.tables[0].path, scan.tables[0].stamp = Path("rows.csv"), None  # so that it opens in any folder
+(folder / "scan.pickle").write_bytes(pickle.dumps(scan))
+Path("rows.csv").unlink()
 for name, fit in fits.items():
     fit.save(folder / f"{name.replace(' ', '-')}.json")

@@ -15,6 +15,9 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
 from gdaccel.sources.memory import MemorySource
 
+# With more, factoring all the columns would take longer than the fit.
+_MOST_RANKED_FEATURES = 256
+
 
 def lasso_fit(problem: Problem) -> Fit:
     """The optimum of a problem with `l1` or bounds."""
@@ -25,6 +28,9 @@ def lasso_fit(problem: Problem) -> Fit:
             return as_fit(*working.fit(penalty, goal), working.moments)
     # Rough products need more reads, which are cheap only in memory.
     moments = problem.rough_moments if isinstance(source, MemorySource) else problem.moments
+    if problem.features <= _MOST_RANKED_FEATURES and source.schema.precision.max() > EPS:
+        # The rank rule tells which float32 columns are stored exactly.
+        moments = problem.factorisation.moments
     optimiser = Optimiser(source, moments)
     theta, loss = optimiser.fit(penalty, EPS if is_small(moments) else goal)
     return as_fit(theta, loss, optimiser.moments)

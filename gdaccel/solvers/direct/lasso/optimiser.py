@@ -1,5 +1,7 @@
 """The optimum over all of a source's columns: from their moments, then refined against the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -115,10 +117,11 @@ class Optimiser:
         """After float32 products, float64 ones; after those, an R factor."""
         centred, self._latest = self.moments.centred, None
         if self.moments.is_rough:
-            self.moments = measure_moments(self.source, centred)
+            moments = measure_moments(self.source, centred)
         else:
             factor = measure_r_factor(self.source)
-            self.moments = factor if centred else factor.about_zero()
+            moments = factor if centred else factor.about_zero()
+        self.moments = replace(moments, precision=self.moments.precision)
 
 
 def standardised_size(moments: Moments, beta: Floats) -> Floats:
