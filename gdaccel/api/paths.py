@@ -17,7 +17,8 @@ from gdaccel.results.solution import Solution
 from gdaccel.solvers.direct.cross_validation import FoldMoments, Validation
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.direct.ridge import leave_one_out, leave_one_out_residuals, ridge_slopes, ridge_thetas
-from gdaccel.solvers.moments.factorisation import Factorisation, factorise
+from gdaccel.solvers.moments.factorisation import factorise
+from gdaccel.solvers.moments.whitening import Factorisation
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem
 from gdaccel.sources.folds import count_rows

@@ -11,9 +11,10 @@ from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Rows, is_on_host
 from gdaccel.core.sums import ColumnSums, Slope
-from gdaccel.solvers.moments.factorisation import Factorisation, factorise
+from gdaccel.solvers.moments.factorisation import factorise
 from gdaccel.solvers.moments.measure import is_wide, measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.whitening import Factorisation
 from gdaccel.solvers.penalty import Penalty
 
 # Past these sizes, descent works without an n × n matrix or a copy of wide data.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from gdaccel.core.history import History
 from gdaccel.core.pickling import Versioned
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.moments.factorisation import Factorisation
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.whitening import Factorisation
 from gdaccel.solvers.problem import Problem
 
 # Takes the epoch, θ and the loss, and stops the run by returning true.

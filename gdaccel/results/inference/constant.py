@@ -6,10 +6,11 @@ from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.results.prediction import targets_only
-from gdaccel.solvers.moments.factorisation import Whitening, factorise_if_clear
+from gdaccel.solvers.moments.factorisation import factorise_if_clear
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.summarised import SummarisedSource
+from gdaccel.solvers.moments.whitening import Whitening
 
 _MARGIN = 4
 _SAMPLED_ROWS = 64

@@ -7,8 +7,8 @@ import numpy as np
 from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Floats
 from gdaccel.results.inference.constant import centred_target_variance, has_own_constant
-from gdaccel.solvers.moments.factorisation import Factorisation, Whitening
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 from gdaccel.solvers.problem import Problem
 
 # Float64 products stay far below this error, and float32 ones far above it.

@@ -9,8 +9,8 @@ import numpy as np
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.descent.preconditioner import Exact
 from gdaccel.solvers.descent.sweeper import Plan, Position, Rates, Sweeper
-from gdaccel.solvers.moments.factorisation import Whitening
 from gdaccel.solvers.moments.inverse_hessian import PenaltyGroup, SpectralInverse
+from gdaccel.solvers.moments.whitening import Whitening
 from gdaccel.solvers.problem import Point, moved
 
 # The first rows each have their own rate. After them, a slice of up to a quarter of the rows seen shares

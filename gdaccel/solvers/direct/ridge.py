@@ -12,9 +12,10 @@ from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.solvers.direct.cross_validation import Slopes
 from gdaccel.solvers.direct.normal import exact_fit
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, accuracy_goal
-from gdaccel.solvers.moments.factorisation import PrincipalAxes, factorise
+from gdaccel.solvers.moments.factorisation import factorise
 from gdaccel.solvers.moments.inverse_hessian import SpectralInverse
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.principal_axes import PrincipalAxes
 from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem, moved

@@ -10,9 +10,10 @@ import numpy as np
 
 from gdaccel.core.rows import Floats, Integers
 from gdaccel.solvers.moments import dense
-from gdaccel.solvers.moments.factorisation import Factorisation, PrincipalAxes, Whitening
 from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.principal_axes import PrincipalAxes
 from gdaccel.solvers.moments.spectrum import Spectrum, spectrum_of
+from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 
 # With more penalties than this, one eigendecomposition is quicker and smaller than a factor for each.
 _MOST_FACTORS = 4

@@ -13,9 +13,10 @@ from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Integers, Rows
 from gdaccel.core.sums import FLOAT64_ROUNDING, merged
 from gdaccel.solvers.moments.accurate_root import accurate_root
-from gdaccel.solvers.moments.factorisation import Whitening, factorise_if_clear
+from gdaccel.solvers.moments.factorisation import factorise_if_clear
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import EPS, Moments
+from gdaccel.solvers.moments.whitening import Whitening
 
 # A Gram matrix is trusted for what keeps this share of its square after cancelling.
 _RESOLVED = 1e-3

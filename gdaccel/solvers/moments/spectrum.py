@@ -7,8 +7,9 @@ from scipy.linalg import lapack
 
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments import dense
-from gdaccel.solvers.moments.factorisation import Factorisation, PrincipalAxes
 from gdaccel.solvers.moments.moments import EPS
+from gdaccel.solvers.moments.principal_axes import PrincipalAxes
+from gdaccel.solvers.moments.whitening import Factorisation
 
 # A plain decomposition is kept while its smallest value still has about eight digits.
 _SMALLEST_SHARE = 1e8 * EPS

@@ -1,0 +1,59 @@
+"""Factors the covariance of dependent or nearly dependent columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import qr
+
+from gdaccel.core.rows import Floats, Integers
+from gdaccel.solvers.moments import dense, rank
+from gdaccel.solvers.moments.cholesky import by_penalty
+from gdaccel.solvers.moments.whitening import Factorisation, Whitening
+
+
+@dataclass(frozen=True, eq=False)
+class RankRevealing(Factorisation):
+    """By QR of an accurate root, for everything else."""
+
+    triangle: Floats  # the root's kept rows, with each column over its rounding
+    order: Integers  # of the triangle's columns
+
+    @cached_property
+    def any_unpenalised(self) -> Whitening:
+        """It leaves the dependent columns at zero, which spares finding the smallest solution."""
+        if self.moments.is_wide:  # whose summary is to hold no trace of a single row
+            return self.unpenalised
+        basis, leading = np.zeros(self._root.shape[::-1]), self.order[: self.rank]
+        basis[leading] = dense.inverse(self.triangle[:, : self.rank]) / self._noise[leading, None]
+        return self._widened(Whitening(basis, self._root, np.inf))
+
+    def _whitening(self, l2: float) -> Whitening:
+        if (lifted := by_penalty(self.moments, self.columns, l2)) is not None:
+            return lifted._whitening(l2)
+        space = self._space
+        stacked = self._root if space is None else self._root @ space
+        stacked = np.concatenate([stacked, l2**0.5 * np.eye(self.rank)]) if l2 else stacked
+        lengths = np.linalg.norm(stacked, axis=0)
+        triangle = qr(stacked / lengths, mode="r", check_finite=False)[0][: self.rank]
+        basis, root = dense.inverse(triangle) / lengths[:, None], triangle * lengths
+        if space is not None:
+            basis, root = space @ basis, root @ space.T
+        scale = self.moments.deviation[self.columns, None]
+        return Whitening(basis, root, float(np.linalg.norm(basis * scale) ** 2 * len(scale)))
+
+    @cached_property
+    def _noise(self) -> Floats:
+        return self.moments.noise[self.columns]
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Of the covariance."""
+        return self.triangle[:, np.argsort(self.order)] * self._noise
+
+    @cached_property
+    def _space(self) -> Floats | None:
+        """An orthonormal basis of the kept directions; None for all of them."""
+        return (
+            None if self.rank == len(self.columns) else rank.row_space(self.triangle, self.order, self._noise)
+        )
