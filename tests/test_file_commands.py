@@ -199,7 +199,7 @@ def test_published_files_fit_with_the_option_that_the_error_names(run, reference
 
 
 def test_a_penalised_fit_says_why_it_has_no_errors(run):
-    assert "No standard errors: the penalty" in run(*FIT, "--l2", 1).out
+    assert "No standard errors: a penalty" in run(*FIT, "--l2", 1).out
     assert json.loads(run(*FIT, "--l2", 1, "--json").out)["std_error"] == {"area": None, "kind=b": None}
 
 

@@ -292,11 +292,7 @@ def test_a_long_integer_target_is_right_or_refused():
     y = NANOSECONDS + 3 * i + i % 2
     fit = gd.solve(i, y)
     assert fit.coef[0] == pytest.approx(exact_theta(i, y - NANOSECONDS)[1])
-    for call in (
-        lambda: gd.solve(i, y, "sgd"),
-        lambda: gd.solve(i, y, "batch"),
-        lambda: fit.summary(i, y, cov="HC1"),
-    ):
+    for call in (lambda: fit.score(i, y), lambda: fit.summary(i, y, cov="HC1")):
         with pytest.raises(ValueError, match="subtract a constant from y"):
             call()
-    assert gd.solve(i, NANOSECONDS + 10**9 * i, "batch").coef[0] == pytest.approx(1e9)
+    assert gd.solve(i, wide := NANOSECONDS + 10**9 * i).score(i, wide) == pytest.approx(1)

@@ -114,7 +114,7 @@ def test_a_penalty_on_dependent_columns(backend, rng):
         assert fit.rank == 3
 
 
-@pytest.mark.parametrize(("l2", "rank"), [(1e-3, None), (1e-16, 594)])
+@pytest.mark.parametrize(("l2", "rank"), [(1e-3, None), (1e-16, 594), (0.0, 594)])
 def test_a_penalty_on_hundreds_of_dependent_columns(rng, l2, rank):
     X = np.hstack([np.eye(100)[rng.permutation(1200) % 100] for _ in range(6)])
     y = rng.standard_normal(1200)

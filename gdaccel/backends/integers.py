@@ -25,8 +25,8 @@ _RESIDUAL_PASSES = (
     "scatter",
     "cluster_sums",
 )
-_NEED_A_FLOAT_INTERCEPT = ("gradients", "scatter", "cluster_sums", "sweep_epochs")
-# For those, y must span this many float64 values.
+# These take the intercept as it is, so y must span many float64 values.
+_SCORING_PASSES = ("scatter", "cluster_sums")
 _FEWEST_TARGET_STEPS = 1e5
 
 
@@ -140,7 +140,6 @@ class _ExactShifts:
         if updates.shift is not None:
             rows, shift = _shifted_features(rows, updates.shift)
             updates = updates._replace(shift=shift)
-        _require_float_target(rows)
         return self._backend.sweep(_rounded(rows), updates, theta)
 
     def __getattr__(self, name: str) -> Any:
@@ -149,7 +148,7 @@ class _ExactShifts:
             return method
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if name in _NEED_A_FLOAT_INTERCEPT:
+            if name in _SCORING_PASSES or keywords.get("loss_only"):
                 _require_float_target(arguments[0])
             if name in _SHIFTED_PASSES + _RESIDUAL_PASSES:
                 arguments = _shifted_arguments(name in _RESIDUAL_PASSES, *arguments)
@@ -159,7 +158,7 @@ class _ExactShifts:
 
 
 def _require_float_target(rows: Rows) -> None:
-    """Refinement corrects for the intercept's rounding. Nothing else does."""
+    """A solver corrects for the intercept's rounding, but a score or a robust error cannot."""
     for column in rows.Y.columns if isinstance(rows.Y, LongColumns) else ():
         lowest, highest = int(column.min()), int(column.max())
         if is_long(column.dtype) and 0 < highest - lowest < _FEWEST_TARGET_STEPS * np.spacing(

@@ -66,6 +66,9 @@ def _follows_a_shuffle(graph: Graph, stored: set[Any], sign: re.Pattern[str], is
     """A cluster's scheduler remembers what made a persisted block. Elsewhere, its name is the only sign."""
     client = getattr(get_scheduler(collections=graph.collections[:1]), "__self__", None)
     if stored and hasattr(client, "run_on_scheduler"):
+        from dask.distributed import wait
+
+        wait(list(graph.collections))  # `persist` returns before the scheduler has heard of the tasks
         return bool(_shuffles(_ancestors(client, stored)))
     return any(sign.search(name) and (is_frame or _OF_A_FRAME.search(name)) for name in _names(stored))
 
