@@ -73,7 +73,7 @@ def measure(benchmark, run, table, *, work, contender, passes=1, **recorded):
         if first < _SLOW_PEER_SECONDS or contender.startswith(("gdaccel", *_COMPILED_PEERS)):
             warm = _seconds(run)
             times[:] = [warm, *(_seconds(run) for _ in range(0 if QUICK else _more_rounds(warm)))]
-        seconds, read = float(np.median(times)), passes * (X.nbytes + y.nbytes)
+        seconds, read = float(np.median(times)), passes * (x_bytes + y.nbytes)
         extra = None if resident is None else _status_bytes("VmHWM") - resident
         benchmark.extra_info.update(
             work=work,

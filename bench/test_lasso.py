@@ -79,8 +79,6 @@ def peer(contender, name, **settings):
 
 
 def compare(benchmark, table, contender, work, run, variant="", **penalty):
-    if not hasattr(table.X, "nbytes"):
-        table.X.nbytes = table.X.data.nbytes + table.X.indices.nbytes
     fit = measure(benchmark, run, table, work=work, contender=contender, variant=variant)
     found = (fit.coef, fit.intercept) if contender == "gdaccel" else (fit.coef_, fit.intercept_)
     least = gd.solve(table.X, table.y, **penalty)

@@ -1,4 +1,4 @@
-"""A pytest plugin that skips what needs a library that is not installed, such as Polars, DuckDB or Dask."""
+"""A pytest plugin that skips what needs a library that is not installed, such as Polars or Dask."""
 
 import re
 from importlib.util import find_spec
