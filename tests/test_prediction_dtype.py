@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gdaccel as gd
@@ -31,6 +31,14 @@ def test_on_every_backend(data, real_backend):
     fit = gd.solve(X, y)
     assert_predicts(fit.predict(data[0]), fit, data[0])
     assert_predicts(real_backend.to_host(fit.predict(X)), fit, data[0])
+
+
+@pytest.mark.parametrize(("order", "targets"), [("C", 1), ("F", 1), ("C", 2)])
+def test_large_data_is_rounded_by_the_kernel(rng, order, targets):
+    X = np.asarray(rng.normal(1e5, 3, (70_001, 2)), np.float32, order=order)
+    Y = (X @ [[1.0], [2.0]] - 3e5 + rng.standard_normal((len(X), targets))).astype(np.float32)
+    fit = gd.solve(X[:50], Y[:50])
+    assert_allclose(fit.predict(X), expected(fit, X), rtol=2e-7, atol=1e-9, strict=True)
 
 
 @pytest.mark.parametrize(("x_dtype", "y_dtype"), [("f4", "f8"), ("f8", "f4"), ("i4", "f4"), ("f4", "i4")])

@@ -166,6 +166,11 @@ class BlockwiseBackend(ABC):
             result[span] = self.to_host(part) if on_host else part
         return result
 
+    def predict_float32(self, X: Array, theta: Floats) -> Array:
+        result = self.predict(X, theta)
+        with self.scope():
+            return result.astype(np.float32)
+
     def sweep_rows(self, rows: Rows) -> int:
         return 16 * self.block_rows(rows)
 

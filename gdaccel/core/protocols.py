@@ -129,6 +129,9 @@ class Backend(Protocol):
     def predict(self, X: Array, theta: Floats) -> Array:
         """Xβ + b, (m, k), on the host if X is and on the device otherwise."""
 
+    def predict_float32(self, X: Array, theta: Floats) -> Array:
+        """`predict`, with each value rounded to float32."""
+
 
 @tagged
 @dataclass(frozen=True, eq=False)

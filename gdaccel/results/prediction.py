@@ -27,20 +27,16 @@ class Predictor(NamedTuple):
 
     def rounded(self, backend: Backend, X: Array) -> Array:
         """`on_block`, in float32 if X is and y was."""
-        result = self.on_block(backend, X)
-        if not (self.float32_target and is_float32(X)):
-            return result
-        with backend.scope(), np.errstate(over="ignore"):
-            return result.astype(np.float32)
+        return self.on_block(backend, X, float32=self.float32_target and is_float32(X))
 
-    def on_block(self, backend: Backend, X: Array) -> Array:
+    def on_block(self, backend: Backend, X: Array, *, float32: bool = False) -> Array:
         self.require_features(X.shape[1])
         theta = self.theta
         with np.errstate(all="ignore"):
             if isinstance(X, LongColumns):
                 shift = np.nan_to_num(np.asarray(X[:1])[0], posinf=0, neginf=0)
                 X, theta = X.minus(shift), self.theta_at(shift)
-            result = backend.predict(X, theta)
+            result = backend.predict_float32(X, theta) if float32 else backend.predict(X, theta)
         if not self.flat_target:
             return result
         with backend.scope():

@@ -144,6 +144,11 @@ class NumpyBackend(BlockwiseBackend):
             return _load("fused").predict(X, theta)
         return super().predict(X, theta)
 
+    def predict_float32(self, X: Array, theta: Floats) -> Array:
+        if X.shape[0] and self._fuses(X.shape[0], theta):
+            return _load("fused").predict(X, theta, np.float32)
+        return super().predict_float32(X, theta)
+
     def sweep_rows(self, rows: Rows) -> int:
         # Longer sweeps keep the gathering threads busier, but their rates must stay small beside X.
         return min(

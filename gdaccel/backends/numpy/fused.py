@@ -66,8 +66,9 @@ def project(rows: Rows, shift: Floats, directions: Floats) -> Projection:
     return over_pieces(work, rows._replace(Y=_zero_targets(rows.size, directions)), piece)
 
 
-def predict(X: Array, theta: Floats) -> Floats:
-    result, origin = np.empty((X.shape[0], theta.shape[1])), np.zeros(X.shape[1])
+def predict(X: Array, theta: Floats, dtype: type = np.float64) -> Array:
+    result: Array = np.empty((X.shape[0], theta.shape[1]), dtype)
+    origin = np.zeros(X.shape[1])
 
     def work(X: Array, Y: Array, w: Array, span: slice) -> Slope:
         return slope_of(X, Y, w, origin, theta, keep=result[span], multiply=False)
