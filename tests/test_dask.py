@@ -240,6 +240,11 @@ def test_a_cluster_gives_the_same_bits_as_threads(on_cluster, data, solver):
     assert_array_equal(pickle.loads(pickle.dumps(fit)).theta, expected.theta)
 
 
+def test_a_client_need_not_be_the_default_one(client, data):
+    with dask.config.set(scheduler=client):
+        assert_allclose(gd.solve(*dask.persist(*blocks(*data))).theta, qr_theta(*data))
+
+
 @pytest.mark.parametrize("how", ["shuffle", "merge", "on disk"])
 def test_a_shuffled_frame_never_parts_x_from_y(on_cluster, data, how):
     frame = dd.from_pandas(table(*data).assign(key=np.arange(600) % 7), npartitions=4)

@@ -66,9 +66,11 @@ def _follows_a_shuffle(graph: Graph, stored: set[Any], sign: re.Pattern[str], is
     """A cluster's scheduler remembers what made a persisted block. Elsewhere, its name is the only sign."""
     client = getattr(get_scheduler(collections=graph.collections[:1]), "__self__", None)
     if stored and hasattr(client, "run_on_scheduler"):
-        from dask.distributed import wait
+        from dask.distributed import futures_of
 
-        wait(list(graph.collections))  # `persist` returns before the scheduler has heard of the tasks
+        # `persist` returns before the scheduler has heard of the tasks. Dask's `wait` needs a default client.
+        for future in futures_of(list(graph.collections)):
+            future.exception()
         return bool(_shuffles(_ancestors(client, stored)))
     return any(sign.search(name) and (is_frame or _OF_A_FRAME.search(name)) for name in _names(stored))
 
