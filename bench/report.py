@@ -42,6 +42,7 @@ JOBS = [
     ("fit and standard errors", "summary, .*", "statsmodels"),
     ("estimators' `fit`", "(Linear|Ridge|Lasso|Elastic|SGDR)[A-Za-z]*", "scikit-learn's"),
     ("prediction", "predict", "`X @ β + b`, scikit-learn"),
+    ("estimators' `predict`", "Ridge.predict", "scikit-learn's"),
     ("fit from Parquet", "file, parquet", "pandas and scikit-learn"),
     ("fit from CSV", "file, csv.*", "pandas and scikit-learn"),
     ("`Accumulator`", "Accumulator, .*", "an updated QR"),
@@ -52,11 +53,12 @@ JOBS = [
 
 
 def load(paths):
+    """A case in a later run replaces the same case in an earlier one."""
     runs = [json.loads(Path(path).read_text()) for path in paths]
+    latest = {each["fullname"]: each for run in runs for each in run["benchmarks"]}
     rows = [
         {"ms": 1000 * each["stats"]["median"], "batch_size": 0, "variant": "", **each["extra_info"]}
-        for run in runs
-        for each in run["benchmarks"]
+        for each in latest.values()
         if "work" in each["extra_info"]
     ]
     return pd.DataFrame(rows), runs[0]["machine_info"]
@@ -135,7 +137,7 @@ def draw(cases):
         axes.set_ylim(0, 1.1 * table.ratio.max())
         axes.set_xticks(widths := sorted(table.features.unique()), map(str, widths))
         axes.minorticks_off()
-    ratios[0].legend(frameon=False, fontsize=9, loc="lower center", ncols=2)
+    ratios[0].legend(frameon=False, fontsize=9, loc="upper right")
     figure.savefig(DOCS / "images" / "speed.png")
 
 
