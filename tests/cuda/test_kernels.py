@@ -82,6 +82,7 @@ def test_other_dtypes_pass_in_many_blocks(tuned, n, on_host):
 
 def test_long_inputs_get_more_blocks_and_flushes(tuned, monkeypatch):
     monkeypatch.setitem(layout.LONGEST_SUM, "double", 8)
+    monkeypatch.setattr(layout, "_LONGEST_STREAMED_SUM", 8)
     monkeypatch.setattr(gram, "tensor_plan", gram_plans.tensor_plan.__wrapped__)
     monkeypatch.setattr(gram, "squares_plan", gram_plans.squares_plan.__wrapped__)
     backend = tuned()

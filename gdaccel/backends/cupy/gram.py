@@ -12,7 +12,7 @@ from gdaccel.backends.cupy.card import Card
 from gdaccel.backends.cupy.checks import TOLERANCE, Probe, are_close
 from gdaccel.backends.cupy.gram_panels import panel_products
 from gdaccel.backends.cupy.gram_plans import FIXED_POINT, Shape, squares_plan, tensor_plan
-from gdaccel.backends.cupy.layout import LONGEST_SUM, Tile, parts_of
+from gdaccel.backends.cupy.layout import LONGEST_PRODUCT, LONGEST_SUM, Tile, parts_of
 from gdaccel.backends.cupy.totals import TALLY_SIZE, Totals
 from gdaccel.backends.host import is_row_major
 from gdaccel.core.rows import Array, Floats, Rows
@@ -20,6 +20,8 @@ from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, CompensatedGra
 
 # float32 sums are four times as long here as that figure assumes.
 _ROUNDING = {"double": FLOAT64_ROUNDING, "float": 4 * FLOAT32_ROUNDING}
+# cuBLAS may add up a whole float64 panel in one running sum.
+_PANEL_ROUNDING = {**_ROUNDING, "double": FLOAT64_ROUNDING * LONGEST_PRODUCT / LONGEST_SUM["double"]}
 # A fixed-point column's step is 2 to the power of its exponent less this, as in kernels/gram_fixed.cu.
 _STEP_BIAS = 1023 + 27
 _LARGE_WIDTH = 200  # from here on, the card transposes a matrix sooner than the host
@@ -51,7 +53,7 @@ def gram(card: Card, blocks: Iterable[Rows], shift: Floats, n: int, route: Route
     placed, width = card.placed(shift), 1 + len(shift)
     if route.kernel == "gram_panel":
         tally, full = panel_products(card, blocks, placed, route.real)
-        rounding = _ROUNDING[route.real]
+        rounding = _PANEL_ROUNDING[route.real]
     else:
         # A large matrix fills the card without sharing each entry among so many threads.
         totals = Totals(card, TALLY_SIZE + width * width, 8 if width < 64 else 64)

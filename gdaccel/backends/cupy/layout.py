@@ -11,6 +11,7 @@ WARP = 32
 MOST_FUSED_COLUMNS = 2048  # the shift and θ must fit in 48 KB of shared memory
 # Terms in a running sum before it joins a total, which bounds its rounding, or in fixed point its size.
 LONGEST_SUM = {"double": 4096, "float": 1024, "long long": 2040}
+_LONGEST_STREAMED_SUM = 512  # shorter, since there it costs only more blocks
 # Rows in one cuBLAS product, which may add them all up in a single running sum.
 LONGEST_PRODUCT = 1 << 16
 _REGISTERS_PER_SM, _MOST_THREADS_PER_SM = 65536, 1024  # on every card from sm_75 on, at least
@@ -70,7 +71,7 @@ class Tile(NamedTuple):
     def blocks(self, kernel: Kernel, m: int, targets: int = 1) -> int:
         """Whole waves of blocks for each target, and enough of them to keep every thread's sums short."""
         wave = max(1, kernel.resident_blocks // targets)
-        return min(parts_of(m, self.rows), wave * parts_of(m, wave * self.slots * LONGEST_SUM["double"]))
+        return min(parts_of(m, self.rows), wave * parts_of(m, wave * self.slots * _LONGEST_STREAMED_SUM))
 
 
 def streaming_tile(card: Card, X: Array, *, doubled: bool = False) -> Tile:
