@@ -20,8 +20,6 @@ from gdaccel.core.sums import FLOAT32_ROUNDING, FLOAT64_ROUNDING, CompensatedGra
 
 # float32 sums are four times as long here as that figure assumes.
 _ROUNDING = {"double": FLOAT64_ROUNDING, "float": 4 * FLOAT32_ROUNDING}
-# cuBLAS may add up a whole float64 panel in one running sum.
-_PANEL_ROUNDING = {**_ROUNDING, "double": FLOAT64_ROUNDING * LONGEST_PRODUCT / LONGEST_SUM["double"]}
 # A fixed-point column's step is 2 to the power of its exponent less this, as in kernels/gram_fixed.cu.
 _STEP_BIAS = 1023 + 27
 _LARGE_WIDTH = 200  # from here on, the card transposes a matrix sooner than the host
@@ -53,7 +51,9 @@ def gram(card: Card, blocks: Iterable[Rows], shift: Floats, n: int, route: Route
     placed, width = card.placed(shift), 1 + len(shift)
     if route.kernel == "gram_panel":
         tally, full = panel_products(card, blocks, placed, route.real)
-        rounding = _PANEL_ROUNDING[route.real]
+        rounding = _ROUNDING[route.real]
+        if route.real == "double":  # cuBLAS may add up a whole panel in one running sum
+            rounding *= max(1.0, min(float(tally[1]), LONGEST_PRODUCT) / LONGEST_SUM["double"])
     else:
         # A large matrix fills the card without sharing each entry among so many threads.
         totals = Totals(card, TALLY_SIZE + width * width, 8 if width < 64 else 64)
