@@ -265,6 +265,24 @@ def test_separate_runs_of_a_dask_merge_are_refused(merged):
     assert_allclose(gd.solve(d[["x"]].persist(), d.y.persist()).theta, expected)
 
 
+def test_rows_that_dask_moved_are_not_paired_with_those_it_did_not(rng):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"x": rng.standard_normal(60), "id": rng.permutation(60)})
+    frame["y"] = 3 * frame.x
+    whole = dd.from_pandas(frame, npartitions=3)
+    indexed = whole.set_index("id").persist()
+    pairs = [(indexed[["x"]], whole.y), (indexed[["x"]], frame.y), (frame[["x"]], indexed.y)]
+    pairs += [(indexed.repartition(npartitions=2)[["x"]].persist(), whole.y)]
+    pairs += [(dd.from_pandas(frame[::-1], 3, sort=False).shuffle("id")[["x"]].persist(), frame.y.to_numpy())]
+    for pair in pairs:
+        with pytest.raises(ValueError, match="Dask shuffle"):
+            gd.solve(*pair)
+    for _ in range(3):
+        whole = whole.assign(x=whole.x.fillna(0) * 1)
+    for pair in [(indexed[["x"]], indexed.y.compute()), (whole[["x"]].persist(), frame.y.to_numpy())]:
+        assert gd.solve(*pair).coef[0] == pytest.approx(3)
+
+
 def test_columns_that_were_persisted_together_are_fitted(merged):
     dask, (frame, d) = pytest.importorskip("dask"), merged
     expected = exact_theta(frame.x, frame.y)

@@ -11,9 +11,9 @@ from gdaccel.core.rows import Array, Integers
 from gdaccel.inputs.arrays import Matrix, read_argument
 from gdaccel.inputs.labels import read_labels
 from gdaccel.inputs.memory import open_memory, schema_of
-from gdaccel.inputs.pairing import index_of, indexes_of, is_same_index
+from gdaccel.inputs.pairing import index_of, indexes_of, is_same_index, require_same_order
 from gdaccel.sources.dask.blocks import lower, template, whole_rows
-from gdaccel.sources.dask.order import has_own_order, separately_shuffled
+from gdaccel.sources.dask.order import Doubts, doubts
 from gdaccel.sources.dask.source import CrossedDask, DaskSource, LabelledDask, UnequalIndexesError
 from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
@@ -31,12 +31,12 @@ class _BlockReader(NamedTuple):
 
     backend: str | Backend
     schema: Schema
-    doubtful: list[str]  # the arguments whose rows may be in another order than X's
+    doubts: Doubts
     label_codes: dict[str, dict[Any, int]]
     checks_indexes: bool = True
 
     def open(self, number: int, block: dict[str, Any]) -> MemorySource:
-        for name in self.doubtful:
+        for name in self.doubts.shuffled:
             if not _indexes_agree(block["X"], block[name], number):
                 raise _separate_runs_error(name)
         if self.checks_indexes and _differently_indexed(block):
@@ -61,13 +61,15 @@ class _BlockReader(NamedTuple):
             name: sum(each.hashes[name] for each in comparisons) % 2**64 for name in comparisons[0].hashes
         }
         first = next(iter(totals))
-        for name, total in totals.items():
-            if total == totals[first] and any(name in each.different for each in comparisons):
+        for name in dict.fromkeys(name for each in comparisons for name in each.different):
+            if totals[name] == totals[first]:
                 raise ValueError(
                     f"{first} and {name} have the same index labels in different orders, so it is unclear "
                     "which rows belong together. To pair them by label, join them into one Dask frame and "
                     f"pass its columns; to pair them by position, pass {name}.values"
                 )
+            if first == "X" and name in self.doubts.reordered:
+                raise _reordered_error(name)
         return self._replace(checks_indexes=False)
 
     def codes(self, labels: Any, argument: str) -> Integers:
@@ -112,14 +114,17 @@ def _open_labelled(
     return [LabelledDask(source, values, name) for name, values in distinct.items()]
 
 
-def computed(data: Any, X: Any) -> Any:
+def computed(data: Any, argument: str, X: Any) -> Any:
     """For pairing with an X in memory."""
-    result = data.compute()
+    result, doubted = data.compute(), doubts(*lower({"X": data}), [argument])
     index, own = index_of(result), index_of(X)
-    is_paired = index is not None and own is not None and index.is_unique and index.equals(own)
-    if not is_paired and has_own_order(data):
+    if index is not None and own is not None:
+        require_same_order({"X": X, argument: result})
+        if doubted.reordered and not (_named_alike(own, index) and is_same_index(own, index)):
+            raise _reordered_error(argument)
+    if doubted.shuffled and (index is None or own is None or not (index.is_unique and index.equals(own))):
         raise ValueError(
-            "X is in memory, but another argument comes from a Dask shuffle, whose order of rows "
+            f"X is in memory, but {argument} comes from a Dask shuffle, whose order of rows "
             "differs from run to run; compute the whole frame once, and take the columns from the result"
         )
     return result
@@ -140,11 +145,15 @@ def _open(
         if index_of(in_memory[name]) is None:
             in_memory[name] = examples[name].values
     graph, arguments = lower(lazy)
-    doubtful = separately_shuffled(graph, arguments, list(in_memory))
-    for name in doubtful:
-        if not all(hasattr(given[each], "iloc") or hasattr(given[each], "divisions") for each in ("X", name)):
+    doubted = doubts(graph, arguments, list(in_memory))
+    indexes = dict(indexes_of(in_memory | {name: template(data) for name, data in lazy.items()}))
+    for name in doubted.shuffled + doubted.reordered:
+        if "X" in indexes and name in indexes:
+            if not _named_alike(indexes["X"], indexes[name]):
+                raise _reordered_error(name)
+        elif name in doubted.shuffled:
             raise _separate_runs_error(name)
-    reader = _BlockReader(backend, schema, doubtful, label_codes)
+    reader = _BlockReader(backend, schema, doubted, label_codes)
     chosen: Array = resolve_backend(backend, examples["X"].values)
     return DaskSource(chosen, schema, reader, graph, arguments, in_memory)
 
@@ -164,6 +173,19 @@ def _indexes_agree(features: Any, other: Any, number: int) -> bool:
     if not (own.is_unique and own.equals(others)):
         return False
     return number == 0 or not np.array_equal(own, np.arange(len(own)))
+
+
+def _named_alike(first: Any, second: Any) -> bool:
+    """After `set_index`, a column's values may match the old row numbers by chance."""
+    return set(first.names) == set(second.names)
+
+
+def _reordered_error(name: str) -> ValueError:
+    return ValueError(
+        f"X and {name} have different indexes, and one of them seems to come from a Dask shuffle, merge or "
+        "set_index, which moves the rows; pass them as columns of one Dask frame or, if their rows are in "
+        f"the same order, pass {name}.values"
+    )
 
 
 def _separate_runs_error(name: str) -> ValueError:

@@ -47,7 +47,7 @@ def open_source(
         from gdaccel.inputs.dask import open_dask
 
         return open_dask(X, y, sample_weight, backend)
-    y, sample_weight = _in_memory(y, X), _in_memory(sample_weight, X)
+    y, sample_weight = _in_memory(y, "y", X), _in_memory(sample_weight, "sample_weight", X)
     return (open_shards if kind == "shards" else open_memory)(X, y, sample_weight, backend)
 
 
@@ -66,7 +66,7 @@ def open_labelled(
 def labelled_in_order(source: Source, X: Any, y: Any, labels: Any, argument: str) -> LabelledInOrder:
     """For the source that X and y were opened as."""
     if not isinstance(labels, str):
-        labels = _in_memory(labels, X)
+        labels = _in_memory(labels, argument, X)
         require_same_order({"X": X, "y": y, argument: labels})
         return LabelledInOrder(source, *number_labels(labels, argument), argument)
     if kind_of(X) != "scan":
@@ -75,10 +75,10 @@ def labelled_in_order(source: Source, X: Any, y: Any, labels: Any, argument: str
     return LabelledInOrder(source, codes, np.asarray(values), argument)
 
 
-def _in_memory(data: Any, X: Any) -> Any:
+def _in_memory(data: Any, argument: str, X: Any) -> Any:
     """With X in memory, a vector of its length fits there too."""
     if data is None or kind_of(data) != "dask":
         return data
     from gdaccel.inputs.dask import computed
 
-    return computed(data, X)
+    return computed(data, argument, X)

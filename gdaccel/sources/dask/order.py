@@ -1,53 +1,102 @@
-"""Finds Dask arguments whose rows may not line up, because each came from its own run of a shuffle."""
+"""Finds Dask arguments whose rows may not line up, because a shuffle, merge or sort moved them."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from dask.base import get_scheduler
 from dask.core import get_dependencies
-from dask.task_spec import Alias, Task
+from dask.task_spec import Alias, DataNode, Task
 
-from gdaccel.sources.dask.blocks import Blocks, Graph, lower
+from gdaccel.sources.dask.blocks import Blocks, Graph
 
 # Dask's names for the tasks of its peer-to-peer and on-disk shuffles, which keep rows as they arrive.
 _UNORDERED_SHUFFLE = re.compile(r"(?:shuffle-transfer|hash-join-transfer|zpartd)-([0-9a-f]{32})")
+_REORDERING_STEP = re.compile(r"shuffle|hash-?join|blockwisemerge|sort_index")
 # A persisted block is named after the steps that made it. After a shuffle, those start by taking columns.
 _MAYBE_SHUFFLED = re.compile(r"^getitem-")
+_AS_READ = re.compile(r"^(?:frompandas|read)")
 _OF_A_FRAME = re.compile(r"\bvalues\b")
-_SHUFFLE_STEP = re.compile(r"^getitem-.*\b(?:blockwisemerge|operation|fused)\b")
+_SHUFFLE_STEP = re.compile(r"^getitem-.*\b(?:blockwisemerge|operation|reset_index|fused)\b")
 
 
-def has_own_order(collection: Any) -> bool:
-    """Whether these rows come from a run of a shuffle that no argument in memory is likely to share."""
-    graph, arguments = lower({"X": collection})
-    return bool(separately_shuffled(graph, arguments, ["in memory"]))
+class Doubts(NamedTuple):
+    """The arguments, by name, that cannot simply be paired with X by position."""
+
+    # From another run of a shuffle than X. Only unique row labels can show that the rows agree.
+    shuffled: list[str]
+    # Where either of the two was reordered without the other, so that unequal indexes mean unequal rows.
+    reordered: list[str]
 
 
-def separately_shuffled(graph: Graph, arguments: dict[str, Blocks], in_memory: list[str]) -> list[str]:
-    """The arguments that do not share X's runs of its shuffles, or of what was persisted after one."""
-    live, stored = {}, {}
-    for name, part in arguments.items():
-        keys = _upstream(graph, part)
-        live[name] = _shuffles(keys)
-        stored[name] = {key for key in keys if not isinstance(graph.tasks.get(key), Task | Alias)}
+def doubts(graph: Graph, arguments: dict[str, Blocks], in_memory: list[str]) -> Doubts:
+    """X is one of the `arguments`, which are lazy."""
+    keys = {name: _upstream(graph, part) for name, part in arguments.items()}
+    live = {name: _shuffles(own) for name, own in keys.items()}
 
-    def is_persisted_apart(name: str, other: str) -> bool:
-        own = stored[name] - stored[other]
-        return _follows_a_shuffle(graph, own, _MAYBE_SHUFFLED, arguments[name].is_frame)
+    def has_own_run(name: str, other: str) -> bool:
+        return bool(live[name] - live[other]) or _follows_a_shuffle(
+            graph, _stored(graph, keys[name] - keys[other]), arguments[name].is_frame, beside_another=True
+        )
 
-    doubtful = [
+    shuffled = [
         name
-        for name, own in live.items()
-        if bool(own) != bool(live["X"])
-        or all(live[a] - live[b] or is_persisted_apart(a, b) for a, b in (("X", name), (name, "X")))
+        for name in arguments
+        if bool(live[name]) != bool(live["X"]) or (has_own_run("X", name) and has_own_run(name, "X"))
     ]
-    if not in_memory:
-        return doubtful
-    # Columns that were merely taken from a persisted frame are in the order of all its others.
-    whole = _as_persisted(graph, arguments["X"])
-    is_apart = live["X"] or _follows_a_shuffle(graph, whole, _SHUFFLE_STEP, arguments["X"].is_frame)
-    return doubtful + in_memory if is_apart else doubtful
+    reordered = [name for name, own in keys.items() if _reorders(graph, own ^ keys["X"])]
+    if in_memory:
+        # Columns that were merely taken from a persisted frame are in the order of all its others.
+        whole = _as_persisted(graph, arguments["X"])
+        if live["X"] or _follows_a_shuffle(graph, whole, arguments["X"].is_frame, beside_another=False):
+            shuffled += in_memory
+        if _reorders(graph, keys["X"]):
+            reordered += in_memory
+    return Doubts(shuffled, reordered)
+
+
+def _follows_a_shuffle(graph: Graph, stored: set[Any], is_frame: bool, *, beside_another: bool) -> bool:
+    """Off a cluster, the only signs are the blocks' names and indexes. Two faint signs count as one clear."""
+    if (steps := _steps_on_cluster(graph, stored)) is not None:
+        return bool(_shuffles(steps))
+    indexes = _indexes(graph, stored)
+    if beside_another or not all(index.is_monotonic_increasing for index in indexes):
+        sign = _MAYBE_SHUFFLED
+    elif _are_as_read(indexes):
+        return False
+    else:
+        sign = _SHUFFLE_STEP
+    return any(sign.search(name) and (is_frame or _OF_A_FRAME.search(name)) for name in _names(stored))
+
+
+def _reorders(graph: Graph, keys: set[Any]) -> bool:
+    """Whether these steps may move rows. A persisted block's index may show a step that its name has lost."""
+    stored = _stored(graph, keys)
+    steps = _names(keys) | set(_steps_on_cluster(graph, stored) or ())
+    indexes = _indexes(graph, stored)
+    return (
+        any(map(_REORDERING_STEP.search, steps))
+        or any(index.name is not None or not index.is_monotonic_increasing for index in indexes)
+        or (any(map(_SHUFFLE_STEP.search, _names(stored))) and not _are_as_read(indexes))
+    )
+
+
+def _are_as_read(indexes: list[Any]) -> bool:
+    """Of sorted indexes. `set_index` would have named them, and a shuffle or merge makes them overlap."""
+    ends = sorted((index[0], index[-1]) for index in indexes if len(index) and index.name is None)
+    return len(ends) > 1 and all(last < first for (_, last), (first, _) in pairwise(ends))
+
+
+def _indexes(graph: Graph, stored: set[Any]) -> list[Any]:
+    """Of the blocks that Dask computed and then persisted in this process."""
+    tasks = (graph.tasks.get(key) for key in stored if not _AS_READ.search(_name(key)))
+    blocks = (task.value if isinstance(task, DataNode) else task for task in tasks)
+    return [block.index for block in blocks if hasattr(block, "iloc")]
+
+
+def _stored(graph: Graph, keys: set[Any]) -> set[Any]:
+    return {key for key in keys if not isinstance(graph.tasks.get(key), Task | Alias)}
 
 
 def _as_persisted(graph: Graph, part: Blocks) -> set[Any]:
@@ -62,22 +111,19 @@ def _as_persisted(graph: Graph, part: Blocks) -> set[Any]:
     return keys
 
 
-def _follows_a_shuffle(graph: Graph, stored: set[Any], sign: re.Pattern[str], is_frame: bool) -> bool:
-    """A cluster's scheduler remembers what made a persisted block. Elsewhere, its name is the only sign."""
+def _steps_on_cluster(graph: Graph, stored: set[Any]) -> list[str] | None:
+    """The names of all that made these blocks, which only a cluster's scheduler remembers."""
     client = getattr(get_scheduler(collections=graph.collections[:1]), "__self__", None)
-    if stored and hasattr(client, "run_on_scheduler"):
-        from dask.distributed import futures_of
+    if not (stored and hasattr(client, "run_on_scheduler")):
+        return None
+    from dask.distributed import futures_of
 
-        # `persist` returns before the scheduler has heard of the tasks. Dask's `wait` needs a default client.
-        for future in futures_of(list(graph.collections)):
-            future.exception()
-        return bool(_shuffles(_ancestors(client, stored)))
-    return any(sign.search(name) and (is_frame or _OF_A_FRAME.search(name)) for name in _names(stored))
+    # `persist` returns before the scheduler has heard of the tasks. Dask's `wait` needs a default client.
+    for future in futures_of(list(graph.collections)):
+        future.exception()
 
-
-def _ancestors(client: Any, keys: set[Any]) -> Any:
     # Nested, so that it is sent whole and the scheduler needs no gdaccel.
-    def prefixes(wanted: list[Any], dask_scheduler: Any) -> list[str]:
+    def ancestors(wanted: list[Any], dask_scheduler: Any) -> list[str]:
         found, pending = set(), [dask_scheduler.tasks.get(key) for key in wanted]
         while pending:
             if (task := pending.pop()) is not None and task not in found:
@@ -85,7 +131,7 @@ def _ancestors(client: Any, keys: set[Any]) -> Any:
                 pending += task.dependencies
         return list({task.group.name for task in found})
 
-    return client.run_on_scheduler(prefixes, list(keys))
+    return list(client.run_on_scheduler(ancestors, list(stored)))  # type: ignore[union-attr]
 
 
 def _upstream(graph: Graph, part: Blocks) -> set[Any]:
@@ -108,4 +154,8 @@ def _shuffles(keys: Iterable[Any]) -> set[str]:
 
 
 def _names(keys: Iterable[Any]) -> set[str]:
-    return {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+    return set(map(_name, keys))
+
+
+def _name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
