@@ -26,7 +26,8 @@ def flights_table(indicators, dtype):
     if indicators:
         labels = frame[["carrier", "origin", "dest", "month"]].astype(str)
         X = X.join(pytest.importorskip("pandas").get_dummies(labels, drop_first=True))
-    return Table(np.ascontiguousarray(X, dtype=dtype), frame["arr_delay"].to_numpy(dtype), np.zeros(1))
+    X, y = np.ascontiguousarray(X, dtype=dtype), frame["arr_delay"].to_numpy(dtype)
+    return Table(X, y, gd.solve(X, y).theta)
 
 
 @pytest.mark.parametrize("contender", ["gdaccel", "NumPy", "intelex"])
