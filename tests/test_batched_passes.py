@@ -37,7 +37,7 @@ def exact_matrix(rows, numbers, l2=0.0, centred=True, kept=range(1, N + 1)):
 @pytest.fixture
 def passes(backend):
     with backend.scope():
-        yield backend.batched(N, 0)
+        yield backend.batched(N)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import gdaccel as gd
 from gdaccel.backends.numpy.backend import NumpyBackend
@@ -218,3 +219,33 @@ def test_bad_requests(rng):
     ]:
         with pytest.raises(error, match=message):
             gd.ridge_path(**{"X": X, "y": y, "l2s": L2S} | changes)
+
+
+def one_hot(rng, m, levels):
+    X = np.hstack([np.eye(count)[rng.integers(count, size=m)] for count in levels])
+    return X, X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(m)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e5])
+@pytest.mark.parametrize("folds", [3, 7, 40])
+def test_penalties_that_lift_dependent_columns(rng, folds, unit):
+    X, y = one_hot(rng, 200, (3, 8))
+    X, l2s = np.column_stack([X, unit * rng.standard_normal(200)]), [1e-2, 1e-5, 1.0]
+    assert_path(gd.ridge_path(X, y, l2s, cv=folds), *by_brute_force(X, y, l2s, contiguous(200, folds)), 1e-8)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_sparse_data_descends(rng, intercept):
+    X, y = one_hot(rng, 1000, (4, 20, 700))
+    options = {"cv": rng.integers(2, size=1000), "sample_weight": rng.uniform(0.5, 2, 1000)}
+    options["fit_intercept"], l2s = intercept, np.array([1e-3, 1.0, 1e-2])
+    path, exact = (gd.ridge_path(each, y, l2s, **options) for each in (sparse.csr_array(X), X))
+    assert path.best.epochs > 0 == exact.best.epochs
+    assert_allclose(path.coefs, exact.coefs, atol=1e-3)
+    assert_allclose(path.cv_loss, exact.cv_loss, rtol=1e-4)
+    found, exact = (
+        gd.tune_ridge(each, np.c_[y, -y], 1e3 * l2s, **options) for each in (sparse.csr_array(X), X)
+    )
+    assert found.best.epochs > 0
+    assert_allclose(found.scores, exact.scores, atol=1e-4)
+    assert_allclose(found.best.coef, exact.best.coef, atol=1e-3)

@@ -1,4 +1,4 @@
-"""`python -m bench.interfaces [--only PATTERN] [--shape ROWS FEATURES]... [--flights]`: ratios, worst first."""
+"""`python -m bench.interfaces [--only PATTERN] [--shape ROWS FEATURES]... [--flights]`: the ratios."""
 
 import argparse
 import re

@@ -1,5 +1,6 @@
 """Ridge fits for many penalties, and their cross-validation, from one read of the data."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,20 +8,18 @@ import numpy as np
 
 from gdaccel.api.arguments import penalty_list
 from gdaccel.api.folds import is_summarised, open_folds
+from gdaccel.core.errors import ConvergenceWarning
 from gdaccel.core.pickling import Versioned, public
-from gdaccel.core.protocols import Backend, Source
+from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice, require_flag
 from gdaccel.inputs.opening import open_source
 from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
-from gdaccel.solvers.direct.cross_validation import FoldMoments, Validation
-from gdaccel.solvers.direct.normal import exact_fit
-from gdaccel.solvers.direct.ridge import leave_one_out, leave_one_out_residuals, ridge_slopes, ridge_thetas
-from gdaccel.solvers.moments.factorisation import factorise
-from gdaccel.solvers.moments.whitening import Factorisation
-from gdaccel.solvers.penalty import Penalty
+from gdaccel.solvers.direct.cross_validation import Validation
+from gdaccel.solvers.direct.ridge import leave_one_out, leave_one_out_residuals
 from gdaccel.solvers.problem import Problem
+from gdaccel.solvers.ridge_selection import RidgeFitter, cross_validate
 from gdaccel.sources.folds import count_rows
 
 _SCORINGS = ("auto", "r2", "neg_mean_squared_error")
@@ -96,16 +95,10 @@ def ridge_path(
     require_flag("fit_intercept", fit_intercept)
     penalties, folds = penalty_list(l2s, "l2s"), open_folds(X, y, sample_weight, backend, cv)
     with np.errstate(all="ignore"):
-        validation = FoldMoments(folds, bool(fit_intercept)).validate(
-            lambda rows: ridge_slopes(rows, penalties)
-        )
-        source, cv_loss = folds.source, validation.loss
-        factorisation = factorise(source, validation.moments)
-        thetas = ridge_thetas(
-            Problem.factored(source, Penalty.none(cv_loss.shape[1]), factorisation), penalties
-        )
-        best = _ridge(source, factorisation, penalties[cv_loss.argmin(axis=0)])
-    if source.schema.flat_target:
+        validation, fitter = cross_validate(folds, bool(fit_intercept), lambda _: penalties)
+        thetas, cv_loss = fitter.thetas(penalties), validation.loss
+        best = _best_fit(fitter, penalties[cv_loss.argmin(axis=0)])
+    if folds.source.schema.flat_target:
         thetas, cv_loss = thetas[..., 0], cv_loss[:, 0]
     return RidgePath(
         l2s=penalties,
@@ -162,30 +155,32 @@ def tune_ridge(
         if cv is None and not is_summarised(X):
             source = open_source(X, y, sample_weight, backend)
             problem = Problem.unpenalised(source, centred, allows_rough=False)
-            scores, factorisation = _leave_one_out_scores(problem, alphas, scoring), problem.factorisation
+            scores, fitter = _leave_one_out_scores(problem, alphas, scoring), RidgeFitter(problem)
+            weight = problem.factorisation.moments.weight
             if keep_residuals:
-                residuals = leave_one_out_residuals(problem, alphas / factorisation.moments.weight)
+                residuals = leave_one_out_residuals(problem, alphas / weight)
                 residuals = residuals[..., 0] if source.schema.flat_target else residuals
         else:
             folds = open_folds(X, y, sample_weight, backend, cv)
-            validation = FoldMoments(folds, centred).validate(
-                lambda rows: ridge_slopes(rows, alphas / rows.weight)
-            )
-            source, scores = folds.source, _fold_scores(validation, scoring)
-            factorisation = factorise(source, validation.moments)
+            validation, fitter = cross_validate(folds, centred, lambda weight: alphas / weight)
+            source, weight = folds.source, validation.moments.weight
+            scores = _fold_scores(validation, scoring)
         k = source.schema.targets
         scores = scores if per_target and k > 1 else scores.mean(axis=1)
         chosen = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
-        best = _ridge(source, factorisation, np.full(k, alphas[chosen] / factorisation.moments.weight))
+        best = _best_fit(fitter, alphas[chosen] / weight)
     best_score = np.take_along_axis(scores, chosen[None], axis=0)[0]
     return RidgeChoice(
         scores=scores, best_alpha=alphas[chosen], best_score=best_score, best=best, residuals=residuals
     )
 
 
-def _ridge(source: Source, factorisation: Factorisation, l2: Floats) -> Solution:
-    problem = Problem.factored(source, Penalty(l2), factorisation)
-    return solution_of(problem, exact_fit(problem))
+def _best_fit(fitter: RidgeFitter, l2: Floats) -> Solution:
+    fit = fitter.fit(l2)
+    if fitter.unfinished:
+        message = "conjugate gradients did not reach every optimum; leave out the smallest penalties"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return solution_of(fitter.problem(l2), fit)
 
 
 def _leave_one_out_scores(problem: Problem, alphas: Floats, scoring: str) -> Floats:

@@ -73,7 +73,7 @@ class BlockwiseBackend(ABC):
     def as_column(self, vector: Array) -> Array:
         return vector[:, None]
 
-    def batched(self, features: int, values: int) -> BatchedPasses:
+    def batched(self, features: int) -> BatchedPasses:
         return PortablePasses(self.xp, self.to_device, self.to_host, features)
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:

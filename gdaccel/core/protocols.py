@@ -68,8 +68,8 @@ class Backend(Protocol):
     def resident(self, rows: Rows, *, random_access: bool) -> Rows:
         """The rows as they are best kept for many passes: moved or reordered once, where that fits."""
 
-    def batched(self, features: int, values: int) -> BatchedPasses:
-        """The passes for many small fits, in a job that reads this many values."""
+    def batched(self, features: int) -> BatchedPasses:
+        """The passes for many small fits."""
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums: ...
 

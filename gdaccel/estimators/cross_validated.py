@@ -8,7 +8,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV
 
 import gdaccel as gd
-from gdaccel.api.arguments import host_array, is_sparse, penalty_list
+from gdaccel.api.arguments import host_array, penalty_list
 from gdaccel.core.rows import Floats
 from gdaccel.estimators.base import Regressor
 from gdaccel.estimators.direct import Ridge
@@ -16,8 +16,6 @@ from gdaccel.estimators.inputs import Data, on_host
 from gdaccel.estimators.splitting import Metadata, is_routing, routed, router_for, splitting_of
 
 _SQUARED_ERROR = "neg_mean_squared_error"
-# Past this, a fit by descent for each split and alpha costs less than each fold's n × n matrices.
-_MOST_SPARSE_FEATURES_FACTORED = 1024
 
 
 class RidgeCV(MultiOutputMixin, Regressor):
@@ -111,11 +109,9 @@ class RidgeCV(MultiOutputMixin, Regressor):
         if self.store_cv_results:
             raise ValueError("store_cv_results=True is for leave-one-out, so it needs cv=None")
         splitting = splitting_of(self.cv, data, metadata)
-        is_large = is_sparse(data.X) and data.X.shape[1] > _MOST_SPARSE_FEATURES_FACTORED
         if splitting.folds is not None and self.scoring in (None, "r2", _SQUARED_ERROR):
-            if self.alpha_per_target or not is_large:
-                return self._tuned(data, alphas, cv=splitting.folds, scoring=self.scoring or "auto"), None
-        elif self.alpha_per_target:
+            return self._tuned(data, alphas, cv=splitting.folds, scoring=self.scoring or "auto"), None
+        if self.alpha_per_target:
             raise ValueError(
                 "alpha_per_target=True needs leave-one-out, or else folds that divide the rows "
                 f"and scoring by 'r2' or {_SQUARED_ERROR!r}"

@@ -12,6 +12,8 @@ from gdaccel.inputs.whole_numbers import unrounded_column
 from gdaccel.sources.frames import wrap
 
 _TOO_WIDE = (nw.Int128, nw.UInt128)  # for NumPy
+# A column this short is copied sooner than it is taken out of its frame.
+_MOST_COPIED_ROWS = 4096
 
 
 def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None] | None:
@@ -24,12 +26,17 @@ def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None]
     names = tuple(map(str, table.columns))
     if not names:
         return np.empty((len(table), 0)), names
+    is_short = len(table) <= _MOST_COPIED_ROWS
     if table.implementation.is_pandas() and len(dtypes := set(data.dtypes)) == 1:
         dtype = dtypes.pop()
         # One NumPy dtype usually means one block, and the first and last columns show whether it does.
-        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and _is_one_block(data):
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and (is_short or _is_one_block(data)):
             return data.to_numpy(), names
-    columns = [_column(table, name, dtype, argument) for name, dtype in table.schema.items()]
+    schema = table.schema
+    is_uniform = set(map(type, schema.values())) in ({nw.Float64}, {nw.Float32})
+    if is_uniform and is_short and table.implementation.is_polars():
+        return data.to_numpy(), names
+    columns = [_column(table, name, dtype, argument) for name, dtype in schema.items()]
     return (Columns(columns) if len(columns) > 1 else columns[0][:, None]), names
 
 
@@ -67,10 +74,10 @@ def _is_one_block(frame: Any) -> bool:
 
 def _column(table: "nw.DataFrame[Any]", name: str, dtype: Any, argument: str) -> NDArray[Any]:
     # Wrapping a column takes longer than fitting a short one.
-    if (dtype.is_float() or dtype.is_integer()) and dtype not in _TOO_WIDE:
-        values = np.asarray(table.to_native()[name])
+    if dtype.is_float() or (dtype.is_integer() and not isinstance(dtype, _TOO_WIDE)):
+        values = table.to_native()[name].to_numpy()
         if values.dtype.kind in "iuf":
-            return values
+            return np.asarray(values)
     return _values(table.get_column(name), f"{argument}, column {name!r},")
 
 

@@ -25,11 +25,15 @@ class Automatic(Solver):
     """The normal equation, unless its matrices do not fit, or X is sparse and descent is cheaper."""
 
     def solve(self, problem: Problem, controls: Controls) -> Fit:
-        if problem.penalty.is_smooth:
-            descends = _descent_is_cheaper(problem, controls) or not _matrices_fit(problem)
-        else:
-            descends = False  # a working set needs no n × n matrix
+        descends = prefers_descent(problem, has_start=controls.theta0 is not None)
         return (BatchGD() if descends else NormalEquation()).solve(problem, controls)
+
+
+def prefers_descent(problem: Problem, fits: int = 1, *, has_start: bool = False) -> bool:
+    """For this many fits, which could share a factorisation. The lasso needs no n × n matrix."""
+    return problem.penalty.is_smooth and (
+        _descent_is_cheaper(problem, fits, has_start) or not _matrices_fit(problem)
+    )
 
 
 def _matrices_fit(problem: Problem) -> bool:
@@ -41,7 +45,7 @@ def _matrices_fit(problem: Problem) -> bool:
     return True
 
 
-def _descent_is_cheaper(problem: Problem, controls: Controls) -> bool:
+def _descent_is_cheaper(problem: Problem, fits: int, has_start: bool) -> bool:
     schema, m = problem.source.schema, problem.source.size
     if schema.row_length is None or m is None:
         return False
@@ -52,6 +56,4 @@ def _descent_is_cheaper(problem: Problem, controls: Controls) -> bool:
     # With no penalty, nothing bounds the condition number.
     steps = _PENALISED_STEPS if penalised else max(_PENALISED_STEPS, min(m, n))
     batch = steps * (_STEP + schema.targets * (_ENTRY * m * (length + 2) + _COLUMN * n))
-    return controls.theta0 is not None or normal > max(
-        batch, _NEGLIGIBLE if penalised else _NEGLIGIBLE_UNPENALISED
-    )
+    return has_start or normal > max(fits * batch, _NEGLIGIBLE if penalised else _NEGLIGIBLE_UNPENALISED)

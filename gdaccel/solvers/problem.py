@@ -192,9 +192,8 @@ class Problem:
     def factorisation(self) -> Factorisation:
         known: Factorisation | None = self._measured.get("factorisation")
         if known is None:
-            l2s = set(self.penalty.l2.tolist())
-            only_l2 = l2s.pop() if self.is_final and self.penalty.is_smooth and len(l2s) == 1 else 0.0
-            known = factorise(self.source, self.rough_moments, only_l2)
+            least_l2 = min(self.penalty.l2.tolist()) if self.is_final and self.penalty.is_smooth else 0.0
+            known = factorise(self.source, self.rough_moments, least_l2)
             self._measured.update(factorisation=known, moments=known.moments)
         return known
 

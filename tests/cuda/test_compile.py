@@ -51,7 +51,7 @@ def requested_variants(shapes, architecture):
             backend.gram(rows, shift), backend.gram(rows, shift, rough=True), backend.moments(rows, shift)
             backend.gradient(rows, shift[:-1], theta), backend.doubled_gradient(rows, shift[:-1], theta)
             backend.predict(rows.X, theta)
-        passes, slots = backend.batched(shape[0], 0), np.arange(1)
+        passes, slots = backend.batched(shape[0]), np.arange(1)
         table = passes.extend(passes.empty(1), slots, rows, Runs(slice(0, 1), slots, slots + 1))
         passes.eliminate(passes.merge(table, slots, table, slots), slots, Elimination(theta, 0.0, True))
     return variants

@@ -117,7 +117,7 @@ class CupyBackend(BlockwiseBackend):
 
         return solve_triangular(matrix, vector, lower=True, unit_diagonal=True)
 
-    def batched(self, features: int, values: int) -> BatchedPasses:
+    def batched(self, features: int) -> BatchedPasses:
         return CudaPasses(self.card, self.checks, self._transfer, self.to_device, features)
 
     @_on_card

@@ -110,7 +110,7 @@ class JaxBackend(BlockwiseBackend):
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return compiled.solve_unit_lower(matrix, vector)
 
-    def batched(self, features: int, values: int) -> BatchedPasses:
+    def batched(self, features: int) -> BatchedPasses:
         return JaxPasses(self.to_device, self.on_cpu, features)
 
     def gram(self, rows: Rows, shift: Floats, *, rough: bool = False) -> Gram:

@@ -72,10 +72,11 @@ class NumpyBackend(BlockwiseBackend):
     def solve_unit_lower(self, matrix: Array, vector: Array) -> Array:
         return lapack.dtrtrs(matrix.T, vector, trans=1, unitdiag=True)[0]
 
-    def batched(self, features: int, values: int) -> BatchedPasses:
-        if self._compiles(values, _COMPILED_DOUBLED_VALUES):
-            return _load("batched").CompiledPasses(features)
-        return super().batched(features, values)
+    def batched(self, features: int) -> BatchedPasses:
+        """Compiled at any size, since the portable passes take milliseconds for a hundred rows."""
+        if self._compiled is False:
+            return super().batched(features)
+        return _load("batched").CompiledPasses(features)
 
     def moments(self, rows: Rows, shift: Floats) -> ColumnSums:
         if self._compiles(rows.size * rows.width):

@@ -10,14 +10,14 @@ import numpy as np
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_values
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend, Source
-from gdaccel.core.rows import Floats, Rows
+from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.core.sums import merged
 from gdaccel.solvers.moments.factorisation import RowsNeededError
 from gdaccel.solvers.moments.measure import measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.moments.summarised import SummarisedSource
-from gdaccel.sources.folds import Folds
+from gdaccel.sources.folds import Folds, JoinedPieces
 
 # Relative errors that a score may have: from its fit's slopes, and from the held-out fold's moments.
 _SLOPE_GOAL = 1e-6
@@ -78,7 +78,9 @@ class FoldMoments:
             self.parts = folds.factors
             return
         n, rows = folds.source.schema.features, folds.source.size or np.inf
-        require_bytes(int(8 * n * min(folds.count * n, rows)), f"the covariances of {folds.count:,} folds")
+        # With the tree of their merges. A short fold is held as its rows.
+        height = min(2 * folds.count * n, rows * folds.count.bit_length())
+        require_bytes(int(8 * n * height), f"the covariances of {folds.count:,} folds")
         self.parts = _measure(folds, partial(measure_moments, centred=True))
         if len(self.parts) < 2 or _has_tiny_column(self.parts):
             measure_variances(folds.source, fit_intercept)  # which refuses such a column, and zero weights
@@ -112,6 +114,15 @@ def fold_sources(folds: Folds) -> list[list[Source]]:
     return [own for own in weighty if own]
 
 
+def split_sources(folds: Folds) -> Iterator[tuple[Source, Source]]:
+    """Each training set, and the fold that it leaves out."""
+    pieces = fold_sources(folds)
+    require_two_folds(len(pieces))
+    for held_out in pieces:
+        others = [piece for fold in pieces if fold is not held_out for piece in fold]
+        yield JoinedPieces(others), JoinedPieces(held_out)
+
+
 def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path) -> Validation:
     """Raises RowsNeededError only if some fold is not an R factor."""
     require_two_folds(len(folds))
@@ -137,14 +148,14 @@ def _mean_squares(held_out: Moments, training: Moments, fits: Slopes) -> Floats:
     return np.asarray(squares)
 
 
-def _all_but_one(parts: Sequence[Moments], beyond: Sequence[Moments] = ()) -> Iterator[Moments]:
-    """For each part, the others merged. Halving makes it F log F merges, not F²."""
-    if len(parts) == 1:
-        yield beyond[0]
+def _all_but_one(parts: Sequence[Moments]) -> Iterator[Moments]:
+    """For each of two or more parts, the others merged. A tree of pairs takes three merges for each."""
+    if len(parts) == 2:
+        yield from reversed(parts)
         return
-    left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    for own, others in ((left, right), (right, left)):
-        yield from _all_but_one(own, [merged([*beyond, *others])])
+    pairs = [parts[span] for span in spans(0, len(parts), 2)]
+    for pair, beyond in zip(pairs, _all_but_one(list(map(merged, pairs))), strict=True):
+        yield from map(beyond.merge, reversed(pair)) if len(pair) == 2 else [beyond]
 
 
 def _measure(folds: Folds, measure: Callable[[Source], Moments]) -> list[Moments]:

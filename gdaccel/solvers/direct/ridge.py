@@ -26,7 +26,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 def ridge_slopes(training: Moments, l2s: Floats) -> Iterator[Slopes]:
     """From the moments alone, a bounded number of penalties at a time."""
-    spectrum = spectrum_of(factorise(None, training))
+    spectrum = spectrum_of(factorise(None, training, float(l2s.min())))
     for span in spans(0, len(l2s), max(1, _VALUES_AT_ONCE // training.cross.size)):
         yield _slopes(training, spectrum, l2s[span])
 

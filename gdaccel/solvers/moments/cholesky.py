@@ -93,15 +93,14 @@ def _weakest_direction_error(source: Source, found: Cholesky) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Penalised(Factorisation):
-    """Of covariance + l2, for one `l2` that lifts every eigenvalue above the rounding. It needs no rank."""
+    """Of covariance + l2, from a `least_l2` that lifts every eigenvalue above the rounding."""
 
-    l2: float
     lifted: Triangle
-    is_ranked = False
 
     def _whitening(self, l2: float) -> Whitening:
-        assert l2 == self.l2
-        return self.lifted.whitening()
+        assert l2 >= self.least_l2
+        triangle = self.lifted if l2 == self.least_l2 else Triangle.of(self.moments, self.columns, l2)
+        return triangle.whitening()
 
 
 def by_penalty(moments: Moments, columns: Integers, l2: float) -> Factorisation | None:
@@ -110,4 +109,4 @@ def by_penalty(moments: Moments, columns: Integers, l2: float) -> Factorisation 
     lifted = Triangle.of(moments, columns, l2)
     # Keeping a direction that is only the columns' rounding must not move the solution.
     is_lifted = lifted.inverse_norm * max(moments.rounding, lifted.noisiest) < _ROUGH_ERROR
-    return _Penalised(moments, columns, len(columns), l2, lifted) if is_lifted else None
+    return _Penalised(moments, columns, len(columns), lifted, least_l2=l2) if is_lifted else None

@@ -19,21 +19,19 @@ from gdaccel.solvers.moments.whitening import Factorisation
 _FLOAT64_ERROR = 1e-6
 # From here, finding the rank of dependent columns takes longer than the rest of a ridge fit.
 _FEWEST_UNRANKED_FEATURES = 512
-_FEWEST_UNRANKED_ENTRIES = 1 << 16  # of sparse rows, whose Gram pass is quick
+_FEWEST_UNRANKED_ENTRIES = 1 << 16  # of sparse rows and their Gram matrix, which is quick to make
 
 
 class RowsNeededError(Exception):
     """A Gram matrix alone is not accurate enough here, and there are no rows to read."""
 
 
-def factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) -> Factorisation:
+def factorise(source: Source | None, moments: Moments, least_l2: float = 0.0) -> Factorisation:
     """Reads the rows again only if the features are nearly dependent, and `moments` is no R factor.
 
-    With `only_l2`, no other penalty will be asked for, and the rank is wanted only where it comes cheaply.
+    With `least_l2`, no smaller penalty will be asked for, and the rank is wanted only where it comes cheaply.
     """
-    entries = moments.rows * (0 if source is None else source.schema.row_length or 0)
-    is_costly = moments.features >= _FEWEST_UNRANKED_FEATURES or entries >= _FEWEST_UNRANKED_ENTRIES
-    found = _factorise(source, moments, only_l2 if is_costly else 0.0)
+    found = _factorise(source, moments, least_l2 if _is_rank_costly(source, moments) else 0.0)
     while (finer := _with_real_variation(source, found)) is not None:
         found = finer
     return found
@@ -51,15 +49,23 @@ def factorise_if_clear(moments: Moments, most_condition: float = np.inf) -> Fact
     return Cholesky(moments, columns, len(columns), plain) if plain.is_clear(most_condition) else None
 
 
-def _factorise(source: Source | None, moments: Moments, only_l2: float = 0.0) -> Factorisation:
+def _is_rank_costly(source: Source | None, moments: Moments) -> bool:
+    n = moments.features
+    if source is None or n >= _FEWEST_UNRANKED_FEATURES:
+        return True
+    length = source.schema.row_length
+    return length is not None and moments.rows * length + n**2 >= _FEWEST_UNRANKED_ENTRIES
+
+
+def _factorise(source: Source | None, moments: Moments, least_l2: float = 0.0) -> Factorisation:
     columns = moments.varied_columns
     if moments.is_rough and len(columns) and source is not None:
-        found = by_rough_cholesky(source, moments, columns) or by_penalty(moments, columns, only_l2)
+        found = by_rough_cholesky(source, moments, columns) or by_penalty(moments, columns, least_l2)
         if found is not None:
             return found
         moments = replace(measure_moments(source, moments.centred), precision=moments.precision)
         columns = moments.varied_columns
-    if (found := factorise_if_clear(moments) or by_penalty(moments, columns, only_l2)) is not None:
+    if (found := factorise_if_clear(moments) or by_penalty(moments, columns, least_l2)) is not None:
         return found
     noise, order = moments.noise[columns], None
     if moments.root is not None:

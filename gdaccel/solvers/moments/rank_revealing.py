@@ -11,7 +11,7 @@ from gdaccel.solvers.moments import dense, rank
 from gdaccel.solvers.moments.cholesky import by_penalty
 from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 
-_FEWEST_PROJECTED = 512
+_FEWEST_PROJECTED = 64
 _MOST_MAGNIFIED = 1e8
 
 

@@ -30,8 +30,9 @@ def spectrum_of(factorisation: Factorisation) -> Spectrum:
         return Spectrum(np.zeros(0), np.zeros((moments.features, 0)))
     found = _plain(factorisation)
     if found is None:
-        whitening = factorisation.unpenalised
-        found = _from_root(whitening.root.T[columns], whitening.basis[columns])
+        whitening = factorisation.whitening(factorisation.least_l2)
+        values, vectors = _from_root(whitening.root.T[columns], whitening.basis[columns])
+        found = Spectrum(values - factorisation.least_l2, vectors)
     if len(columns) == moments.features:
         return found
     vectors = np.zeros((moments.features, factorisation.rank))
@@ -54,7 +55,8 @@ def _plain(factorisation: Factorisation) -> Spectrum | None:
     else:
         values, vectors = dense.eigh(moments.covariance_of(columns) if root is None else root.T @ root)
         values, vectors = values[-rank:], vectors[:, -rank:]
-    return Spectrum(values, vectors) if values[0] > _SMALLEST_SHARE * values[-1] else None
+    is_accurate = values[0] + factorisation.least_l2 > _SMALLEST_SHARE * values[-1]
+    return Spectrum(values, vectors) if is_accurate else None
 
 
 def _from_root(root: Floats, inverse: Floats) -> Spectrum:

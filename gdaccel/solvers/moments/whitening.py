@@ -1,9 +1,9 @@
 """What every factorisation of the covariance offers: a whitening for any penalty."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,12 +42,17 @@ def _times(matrix: Floats, vectors: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Factorisation(ABC):
-    """Of the covariance in the directions that the rank rule keeps. It serves any penalty."""
+    """Of the covariance in the directions that the rank rule keeps."""
 
     moments: Moments
     columns: Integers  # the features that are not constant
     rank: int
-    is_ranked: ClassVar[bool] = True  # if not, `rank` counts dependent columns too
+    least_l2: float = field(default=0.0, kw_only=True)  # that it serves
+
+    @property
+    def is_ranked(self) -> bool:
+        """If not, only the penalty makes the problem well posed, and `rank` counts dependent columns too."""
+        return not self.least_l2
 
     @cached_property
     def unpenalised(self) -> Whitening:

@@ -121,9 +121,7 @@ def estimate(data: GroupedRows | WindowedRows, model: Model, out: Estimates) -> 
     if schema.features > _MOST_FEATURES:
         out.status[:] = Status.DOUBTFUL
         return
-    passes = source.backend.for_block(np.empty((0, 0))).batched(
-        schema.features, (source.size or 1 << 40) * (schema.features + 2)
-    )
+    passes = source.backend.for_block(np.empty((0, 0))).batched(schema.features)
     with source.backend.scope():
         data.summarise(passes, SummarySolver(passes, schema, *model, out).solve)
 
