@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from scipy import sparse
 from sklearn import config_context, linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import get_scorer
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
+from sklearn.metrics import accuracy_score, f1_score, get_scorer, roc_auc_score
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 
 import gdaccel as gd
 from gdaccel import estimators
@@ -88,6 +89,33 @@ def test_ridge_classifier(rng, kind, class_weight):
     assert_array_equal(ours.classes_, theirs.classes_)
     assert_array_equal(pickle.loads(pickle.dumps(ours)).predict(X), theirs.predict(X))
     assert ours.score(X, labels, w) == theirs.score(X, labels, w)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "options", [{"store_cv_results": True}, {"class_weight": "balanced"}, {"cv": 3}], ids=repr
+)
+def test_ridge_classifier_cv(rng, classes, options):
+    X, y, w = data(rng, targets=(classes,))
+    labels = np.array(["z", "a", "m"])[(y - y.mean(axis=0)).argmax(axis=1)]
+    ours, theirs = (each.fit(X, labels, w) for each in both("RidgeClassifierCV", alphas=ALPHAS, **options))
+    for name in ["alpha_", "best_score_", "coef_", *["cv_results_"] * ("store_cv_results" in options)]:
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-12, strict=True)
+    assert_array_equal(pickle.loads(pickle.dumps(ours)).predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize(("classes", "scoring"), [(2, "accuracy"), (2, "roc_auc"), (3, "f1_macro")])
+def test_a_classifier_scores_the_fits_that_leave_each_row_out(rng, classes, scoring):
+    X = rng.standard_normal((20, 3))
+    labels = np.array(["z", "a", "m"])[(X + rng.standard_normal(X.shape))[:, :classes].argmax(axis=1)]
+    metric, method = {
+        "accuracy": (accuracy_score, "predict"),
+        "roc_auc": (roc_auc_score, "decision_function"),
+        "f1_macro": (partial(f1_score, average="macro"), "predict"),
+    }[scoring]
+    held_out = cross_val_predict(linear_model.RidgeClassifier(2.0), X, labels, cv=KFold(20), method=method)
+    model = estimators.RidgeClassifierCV([2.0], scoring=scoring).fit(X, labels)
+    assert model.best_score_ == pytest.approx(metric(labels, held_out))
 
 
 def test_columns_of_labels_must_be_indicators(rng):

@@ -18,6 +18,7 @@ from gdaccel.estimators import (
     LinearRegression,
     Ridge,
     RidgeClassifier,
+    RidgeClassifierCV,
     RidgeCV,
     SGDRegressor,
 )
@@ -28,6 +29,7 @@ ALL = [
     RidgeCV(),
     RidgeCV(cv=3),
     RidgeClassifier(),
+    RidgeClassifierCV(),
     Lasso(),
     ElasticNet(),
     LassoCV(alphas=4, cv=3),

@@ -8,7 +8,7 @@ if find_spec("sklearn") is None:
     )
 
 from gdaccel.core.migrations import register_old_modules
-from gdaccel.estimators.classifier import RidgeClassifier
+from gdaccel.estimators.classifier import RidgeClassifier, RidgeClassifierCV
 from gdaccel.estimators.cross_validated import RidgeCV
 from gdaccel.estimators.direct import LinearRegression, Ridge
 from gdaccel.estimators.iterative import GDRegressor, SGDRegressor
@@ -25,6 +25,7 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
+    "RidgeClassifierCV",
     "SGDRegressor",
 ]
 
