@@ -1,7 +1,8 @@
-"""Some of a source's features, as a source."""
+"""Some of a source's features, or one of its targets, as a source."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -28,14 +29,25 @@ def select_columns(source: Source, columns: Integers) -> Source:
     if isinstance(source, MemorySource) and _block_rows(source.rows, columns) >= source.size:
         rows = source.fold(lambda _, rows, __: next(_narrowed(rows, columns)), source.rows)
         return MemorySource(source.backend, schema, rows)
-    return _SelectedColumns(source, schema, columns)
+    return _Selected(source, schema, partial(_narrowed, columns=columns))
+
+
+def select_target(source: Source, target: int) -> Source:
+    if source.schema.targets == 1:
+        return source
+    names, own = source.schema.target_names, slice(target, target + 1)
+    schema = replace(source.schema, targets=1, target_names=names and names[own])
+    if isinstance(source, MemorySource):
+        with source.backend.scope():
+            return MemorySource(source.backend, schema, source.rows.with_targets(own))
+    return _Selected(source, schema, lambda rows: iter([rows.with_targets(own)]))
 
 
 @dataclass(frozen=True, eq=False)
-class _SelectedColumns:
+class _Selected:
     whole: Source
     schema: Schema
-    columns: Integers
+    select: Callable[[Rows], Iterator[Rows]]  # from a block of the whole, in one piece or several
 
     @property
     def backend(self) -> Backend:
@@ -46,14 +58,11 @@ class _SelectedColumns:
         return self.whole.size
 
     def sample(self, size: int) -> Rows:
-        rows = self.whole.sample(size)
-        return rows._replace(X=_columns_of(rows.X, self.columns))
+        return next(self.select(self.whole.sample(size)))
 
     def sum(self, reduce: Callable[[Backend, Rows], S]) -> S:
-        columns = self.columns  # the function may be sent to a worker, and must not carry the source
-        return self.whole.sum(
-            lambda backend, rows: merged(reduce(backend, block) for block in _narrowed(rows, columns))
-        )
+        select = self.select  # the function may be sent to a worker, and must not carry the source
+        return self.whole.sum(lambda backend, rows: merged(reduce(backend, block) for block in select(rows)))
 
     def fold(
         self,
@@ -61,10 +70,10 @@ class _SelectedColumns:
         state: State,
         rng: np.random.Generator | None = None,
     ) -> State:
-        columns = self.columns
+        select = self.select
 
         def on_block(backend: Backend, rows: Rows, state: State) -> State:
-            for block in _narrowed(rows, columns):
+            for block in select(rows):
                 state = step(backend, block, state)
             return state
 

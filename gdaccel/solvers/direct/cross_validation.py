@@ -7,13 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_values
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Floats, Rows, spans
 from gdaccel.core.sums import merged
 from gdaccel.solvers.moments.factorisation import RowsNeededError
-from gdaccel.solvers.moments.measure import measure_moments, measure_variances
+from gdaccel.solvers.moments.measure import measure_gram, measure_moments, measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.moments.summarised import SummarisedSource
@@ -22,6 +23,8 @@ from gdaccel.sources.folds import Folds, JoinedPieces
 # Relative errors that a score may have: from its fit's slopes, and from the held-out fold's moments.
 _SLOPE_GOAL = 1e-6
 _LOSS_GOAL = 1e-7
+# How many times the size of the rows the folds' Gram matrices may be.
+_MOST_GRAM_GROWTH = 10
 
 
 class Slopes(NamedTuple):
@@ -78,22 +81,25 @@ class FoldMoments:
             self.parts = folds.factors
             return
         n, rows = folds.source.schema.features, folds.source.size or np.inf
-        # With the tree of their merges. A short fold is held as its rows.
-        height = min(2 * folds.count * n, rows * folds.count.bit_length())
+        # A short fold is held as its rows; but not of tall data, where each merge would take a QR.
+        is_tall = n < rows * (1 - 1 / folds.count) and folds.count * n <= _MOST_GRAM_GROWTH * rows
+        # With the tree of their merges.
+        height = min(2 * folds.count * n, np.inf if is_tall else rows * folds.count.bit_length())
         require_bytes(int(8 * n * height), f"the covariances of {folds.count:,} folds")
-        self.parts = _measure(folds, partial(measure_moments, centred=True))
+        self.parts = _measure(folds, partial(measure_gram if is_tall else measure_moments, centred=True))
         if len(self.parts) < 2 or _has_tiny_column(self.parts):
             measure_variances(folds.source, fit_intercept)  # which refuses such a column, and zero weights
 
     def total(self) -> Moments:
         return merged(self.parts) if self.fit_intercept else merged(self.parts).about_zero()
 
-    def validate(self, path: Path) -> Validation:
+    def validate(self, path: Path, *, threaded: bool = False) -> Validation:
+        """`threaded` is for a path that releases the GIL and leaves the other cores idle."""
         try:
-            return validate(self.parts, self.fit_intercept, path)
+            return validate(self.parts, self.fit_intercept, path, threaded)
         except RowsNeededError:
             assert not isinstance(self.folds, SummarisedFolds)
-            return validate(_measure(self.folds, measure_r_factor), self.fit_intercept, path)
+            return validate(_measure(self.folds, measure_r_factor), self.fit_intercept, path, threaded)
 
 
 def require_two_folds(count: int) -> None:
@@ -101,7 +107,7 @@ def require_two_folds(count: int) -> None:
         raise ValueError("cross-validation needs at least 2 folds with a positive weight")
 
 
-def fold_sources(folds: Folds) -> list[list[Source]]:
+def _fold_sources(folds: Folds) -> list[list[Source]]:
     """Each fold's pieces, kept for many passes. Those with no weight are left out."""
 
     def keep(fold: int, piece: Source, kept: dict[int, list[Source]]) -> dict[int, list[Source]]:
@@ -116,25 +122,28 @@ def fold_sources(folds: Folds) -> list[list[Source]]:
 
 def split_sources(folds: Folds) -> Iterator[tuple[Source, Source]]:
     """Each training set, and the fold that it leaves out."""
-    pieces = fold_sources(folds)
+    pieces = _fold_sources(folds)
     require_two_folds(len(pieces))
     for held_out in pieces:
         others = [piece for fold in pieces if fold is not held_out for piece in fold]
         yield JoinedPieces(others), JoinedPieces(held_out)
 
 
-def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path) -> Validation:
+def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path, threaded: bool) -> Validation:
     """Raises RowsNeededError only if some fold is not an R factor."""
     require_two_folds(len(folds))
 
     def posed(moments: Moments) -> Moments:
         return moments if fit_intercept else moments.about_zero()
 
-    scores = []
-    for held_out, others in zip(folds, _all_but_one(folds), strict=True):
-        training = posed(others)
-        scores.append(np.concatenate([_mean_squares(held_out, training, fits) for fits in path(training)]))
-    return Validation(posed(others.merge(held_out)), folds, np.array(scores))
+    def score(split: tuple[Moments, Moments]) -> tuple[Moments, Floats]:
+        held_out, training = split[0], posed(split[1])
+        return split[1], np.concatenate([_mean_squares(held_out, training, fits) for fits in path(training)])
+
+    scores, splits = [], zip(folds, _all_but_one(folds), strict=True)
+    for others, own in prepared_ahead(score, splits) if threaded else map(score, splits):  # noqa: B007
+        scores.append(own)
+    return Validation(posed(others.merge(folds[-1])), folds, np.array(scores))
 
 
 def _mean_squares(held_out: Moments, training: Moments, fits: Slopes) -> Floats:

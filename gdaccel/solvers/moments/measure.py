@@ -46,11 +46,14 @@ def measure_variances(source: Source, centred: bool) -> Moments:
 
 def measure_moments(source: Source, centred: bool, *, rough: bool = False) -> Moments:
     """`rough` accepts float32 or fixed-point products, for a caller who refines the result if need be."""
-    n = source.schema.features
     if isinstance(source, SummarisedSource):
         return source.moments(centred)
-    if is_wide(source):
-        return _wide_moments(source, centred)
+    return _wide_moments(source, centred) if is_wide(source) else measure_gram(source, centred, rough=rough)
+
+
+def measure_gram(source: Source, centred: bool, *, rough: bool = False) -> Moments:
+    """`measure_moments`, as a Gram matrix however few the rows."""
+    n = source.schema.features
     require_matrices(n, n)
 
     def one_pass(shift: Floats, rough: bool) -> tuple[Gram, Floats]:

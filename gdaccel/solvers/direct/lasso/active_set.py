@@ -16,15 +16,11 @@ from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.penalty import Penalty
 
 _FEWEST_FREED = 16
-# The largest error, as rounding × condition number, at which refinement on a Cholesky factor converges well.
-# Rough products are far better than their bound, and refinement gives up on them if they are not.
-_ROUGH_ERROR = 0.2
-_FLOAT64_ERROR = 1e-3
 # A gain within this share of the penalty's own slope is rounding, as is this share of the coefficients.
 _PENALTY_ROUNDING = 64 * EPS
 _COEFFICIENT_ROUNDING = 4 * EPS
 # A tie that changing l1 by this share would break is not worth a closer look.
-_TIED = 1e-10
+TIED = 1e-10
 
 
 class Anchor(NamedTuple):
@@ -79,7 +75,7 @@ class ActiveSet:
         self.hessian, (self.lower, self.upper) = hessian, hessian.bounds(penalty)
         self.x = x = np.minimum(np.maximum(beta * hessian.scale, self.lower), self.upper)
         inside = (x != 0) & (x > self.lower) & (x < self.upper)
-        self.factor = Factor(hessian, by_qr=False).extended(inside.nonzero()[0])
+        self.factor = Factor.starting(hessian, inside.nonzero()[0])
 
     def minimise(self, l1: float, anchor: Anchor) -> Minimum:
         """Raises RowsNeededError if the moments are a Gram matrix, and that is not accurate enough."""
@@ -90,8 +86,8 @@ class ActiveSet:
         self.moved = self.x - self.anchor.beta
         while True:
             is_doubtful, condition = self._run_rounds(), self.factor.condition()
-            limit = (
-                _ROUGH_ERROR * len(self.factor.columns) ** 0.5 if hessian.moments.is_rough else _FLOAT64_ERROR
+            limit = hessian.largest_error * (
+                len(self.factor.columns) ** 0.5 if hessian.moments.is_rough else 1
             )
             if self.factor.by_qr or condition * hessian.moments.rounding <= limit:
                 distance = _norm(self.moved * hessian.deviation)
@@ -111,7 +107,7 @@ class ActiveSet:
             violation[free] = -np.inf
             candidates = ((violation > tolerance) & ~barred).nonzero()[0]
             if is_stationary and not len(candidates):
-                return bool(((violation > -tolerance) & (tolerance > _TIED * self.penalty.l1)).any())
+                return bool(((violation > -tolerance) & (tolerance > TIED * self.penalty.l1)).any())
             if len(candidates) > room:
                 candidates = candidates[np.argpartition(violation[candidates], -room)[-room:]]
             face = self._face(bend, np.where(self.x == 0, rising > falling, self.x > 0))

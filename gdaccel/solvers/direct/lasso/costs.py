@@ -4,10 +4,12 @@ import numpy as np
 
 from gdaccel.core.memory import available_bytes
 from gdaccel.core.protocols import Source
+from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import Moments, matrices_bytes
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.penalty import Penalty
+from gdaccel.sources.folds import JoinedPieces
 from gdaccel.sources.memory import MemorySource
 
 # Up to these widths, the Gram matrix of all the columns takes less time than a working set's passes.
@@ -16,15 +18,27 @@ _MOST_TALL_FEATURES = 800
 _MOST_SPARSE_FEATURES = 1024
 # Where the fit may keep most columns, or each read is slow, it is worth making while its algebra is quick.
 _MOST_FACTORED_FEATURES = 4096
+_MOST_WIDE_PATH_VALUES = 1 << 23
 # Past this share of tall data's columns, copying them out costs as much as multiplying them all.
 _MOST_SELECTED = 0.2
+# A smaller job does not repay loading Numba. BLAS is the quicker at factoring a larger start.
+_COMPILED_VALUES, _MOST_COMPILED_START = 1 << 13, 512
+# Coordinate descent's copy: of dense data, and of sparse data that is not in memory.
+_FEWEST_COPIED, _MOST_WHOLLY_COPIED, _MOST_GATHERED_ENTRIES = 1 << 22, 1 << 24, 1 << 25
 # Seconds on two cores: an active-set solve for each of s² and s³ operations, and a gradient pass.
 _PER_SQUARE, _PER_CUBE = 5e-8, 2e-11
 _PER_PASS, _PER_COLUMN, _PER_ENTRY, _PER_VALUE = 1e-4, 2e-8, 7e-10, 2e-10
 _STRONG_RIDGE = 0.03
 # What conjugate gradients usually need.
-_EASY_PASSES, _HARD_PASSES = 200, 2000
+_EASY_PASSES, _HARD_PASSES = 60, 2000
 _MOST_PASSES = 100_000
+
+
+def path_suits_moments(source: Source) -> bool:
+    """Whether a path should come from the moments of all the columns, which for wide data are its rows."""
+    n, m = source.schema.features, source.size or 0
+    is_small = is_wide(source) and not source.schema.sparse and m * n <= _MOST_WIDE_PATH_VALUES
+    return is_small or not working_set_limit(source, expects_few=False)
 
 
 def working_set_limit(source: Source, *, expects_few: bool) -> float:
@@ -39,14 +53,31 @@ def working_set_limit(source: Source, *, expects_few: bool) -> float:
     return _MOST_SELECTED * n if in_memory and expects_few and n > _MOST_TALL_FEATURES else 0
 
 
-def suits_conjugate_steps(source: Source, moments: Moments, penalty: Penalty) -> bool:
-    """Sparse columns are seldom very correlated, and a strong ridge penalty outweighs any correlation."""
-    variance = moments.variance[: moments.features].mean()
-    return source.schema.sparse or bool(penalty.l2.min() > _STRONG_RIDGE * variance)
+def suits_compiled_fit(moments: Moments, beta: Floats) -> bool:
+    """From this start, for one target."""
+    return (
+        moments.rows * moments.cross.size > _COMPILED_VALUES
+        and np.count_nonzero(beta) <= _MOST_COMPILED_START
+    )
 
 
-def passes_worth_trying(source: Source, rows: int, columns: int, penalty: Penalty, is_easy: bool) -> int:
+def descended_columns(source: Source, rows: int, support: int, penalty: Penalty) -> int:
+    """How many columns to copy for coordinate descent; 0 if it does not suit the problem."""
+    n, length = source.schema.features, source.schema.row_length
+    if length is not None:
+        in_memory = isinstance(source, MemorySource | JoinedPieces)
+        return n if in_memory or rows * length <= _MOST_GATHERED_ENTRIES else 0
+    # Without l1, it spreads the fit over far more columns than there are rows.
+    if not (is_wide(source) and penalty.l1.all()):
+        return 0
+    return n if rows * n <= _MOST_WHOLLY_COPIED else max(_FEWEST_COPIED // rows, n // 8, 3 * support)
+
+
+def passes_worth_trying(source: Source, moments: Moments, columns: int, penalty: Penalty) -> int:
     """How many passes over these columns take as long as factoring them; 0 if too few to expect an answer."""
+    rows, variance = moments.rows, moments.variance[: moments.features].mean()
+    # Sparse columns are seldom very correlated, and a strong ridge penalty outweighs any correlation.
+    is_easy = source.schema.sparse or penalty.l2.min() > _STRONG_RIDGE * variance
     free, length = columns if penalty.l2.any() else min(columns, rows), source.schema.row_length
     one_row = _PER_ENTRY * length if length else _PER_VALUE * columns
     factoring = _PER_SQUARE * min(columns, rows) * columns + _PER_CUBE * free**3

@@ -8,7 +8,7 @@ from gdaccel.core.history import History
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.lasso.costs import working_set_limit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
-from gdaccel.solvers.direct.lasso.working_set import TooManyColumnsError, WorkingSet
+from gdaccel.solvers.direct.lasso.working_set import TooManyColumnsError, fit_by_working_sets
 from gdaccel.solvers.direct.refinement import accuracy_goal, is_small
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.problem import Problem
@@ -24,8 +24,8 @@ def lasso_fit(problem: Problem) -> Fit:
     source, penalty, goal = problem.source, problem.penalty, accuracy_goal(problem.source.schema)
     if limit := working_set_limit(source, expects_few=bool(np.all(penalty.l1))):
         with suppress(TooManyColumnsError):
-            working = WorkingSet(source, problem.fit_intercept, limit)
-            return as_fit(*working.fit(penalty, goal), working.moments)
+            thetas, losses = fit_by_working_sets(source, problem.variances, [penalty], goal, None, limit)
+            return as_fit(thetas[0], losses[0], problem.variances)
     # Rough products need more reads, which are cheap only in memory.
     moments = problem.rough_moments if isinstance(source, MemorySource) else problem.moments
     if problem.features <= _MOST_RANKED_FEATURES and source.schema.precision.max() > EPS:

@@ -10,16 +10,11 @@ import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.direct.lasso.active_set import Minimum
-from gdaccel.solvers.direct.lasso.optimiser import measure_anchor, standardised_size
-from gdaccel.solvers.moments.measure import measure_variances
-from gdaccel.solvers.moments.moments import EPS
+from gdaccel.solvers.direct.lasso.optimiser import measure_anchor
+from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import moved
 
-# An estimate only has to show which other columns would join. It stops at this share of its first violation.
-_ESTIMATE_SHARE = 0.03
-_MOST_ESTIMATE_PASSES = 100
 # Conjugate steps stop at this share of their first residual: the smaller if the support has not changed.
 _SETTLED_SHARE, _CHANGING_SHARE = 1e-4, 0.1
 _MOST_HALVINGS = 30
@@ -33,118 +28,108 @@ class TooSlowError(Exception):
 
 
 class MatrixFree:
-    """As `Optimiser`, with no matrix. Arrays are (n, k), and each target takes its own steps."""
+    """As `Optimiser`, for one target. `moments` needs no covariances."""
 
-    def __init__(self, source: Source, centred: bool, beta: Floats, most_passes: int) -> None:
-        self.source, self.moments, self.most_passes = source, measure_variances(source, centred), most_passes
-        self.beta, self.passes, self.rate = beta, 0, np.ones(beta.shape[1])
-        self.spread = self.moments.deviation[len(beta) :]
+    def __init__(self, source: Source, moments: Moments, beta: Floats, most_passes: int) -> None:
+        self.source, self.moments, self.beta, self.passes_left = source, moments, beta, most_passes
+        self.spread, self.rate, self.least_curvature = float(moments.deviation[-1]), 1.0, 1.0
 
-    def estimate(self, penalty: Penalty) -> Minimum:
-        n = len(self.beta)
-        self.penalty, self.passes = penalty, 0
+    def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
+        """θ and its loss. The error is at most the violation over the least curvature."""
+        moments, varied = self.moments, self.moments.varied[:, None]
+        self.penalty, self.diagonal = penalty, moments.variance[:-1, None] + penalty.l2
         # A constant column is held as near zero as its bounds allow.
-        varied = self.moments.varied[:, None]
-        self.inverse_diagonal = varied / (self.moments.variance[:n, None] + penalty.l2 + ~varied)
-        self.beta = penalty.projected(self.beta * varied)
+        self.inverse_diagonal, self.beta = (
+            varied / (self.diagonal + ~varied),
+            penalty.projected(self.beta * varied),
+        )
         self.gradient, self.variance = self._measure(self.beta)
-        self.least_curvature = np.ones(len(penalty.l2))
-        allowed = np.maximum(_ESTIMATE_SHARE * self._violation(), self._rounding())
-        while (self._violation() > allowed).any() and self.passes < _MOST_ESTIMATE_PASSES:
-            self._improve(allowed)
-        zeros = 0 * self.variance
-        return Minimum(self.beta, self.variance, zeros, zeros, zeros > 0)
-
-    def refine(self, penalty: Penalty, found: Minimum, goal: float) -> tuple[Floats, Floats]:
-        """Continues `estimate`. The error is at most the violation over the least curvature."""
-        previous = np.full(len(self.spread), np.inf)
+        previous = np.inf
         while True:
             violation, rounding = self._violation(), self._rounding()
-            allowed = np.maximum(goal * self.least_curvature * self._length(self.beta), rounding)
-            # Correlated columns all feel the rounding of β, so the violation may stall a little higher.
-            has_stalled = (violation > previous / 2) & (violation <= rounding * len(self.beta) ** 0.5)
-            if self.passes > self.most_passes or (self.least_curvature < _LEAST_CURVATURE).any():
+            allowed = max(goal * self.least_curvature * self._length(self.beta), rounding)
+            if self.passes_left < 0 or self.least_curvature < _LEAST_CURVATURE:
                 raise TooSlowError
-            if ((violation <= allowed) | has_stalled).all():
+            # Correlated columns all feel the rounding of β, so the violation may stall a little higher.
+            has_stalled = previous / 2 < violation <= rounding * len(self.beta) ** 0.5
+            # The first steps are taken in any case, since they measure the curvature.
+            if has_stalled or (violation <= allowed and previous < np.inf):
                 break
             self._improve(allowed)
-            previous = np.minimum(previous, violation)
-        theta = moved(self.moments.through_the_mean(self.beta), -self.moments.mean[: len(self.beta)])
+            previous = min(previous, violation)
+        theta = moved(moments.through_the_mean(self.beta), -moments.mean[:-1])
         return theta, self.variance / 2 + penalty.value(self.beta)
 
-    def _improve(self, allowed: Floats) -> None:
+    def _improve(self, allowed: float) -> None:
         penalty, start, gradient = self.penalty, self.beta, self.gradient
         was_free = penalty.is_free(start)
 
-        def proximal(share: Floats) -> Floats:
+        def proximal(share: float) -> Floats:
             rate = share * self.rate * self.inverse_diagonal
             return penalty.proximal(start - rate * gradient, rate)
 
-        self.rate = np.minimum(1.5 * self.rate * self._search(proximal), 1.0)
+        self.rate = min(1.5 * self.rate * self._search(proximal), 1.0)
         start, is_free = self.beta, penalty.is_free(self.beta)
         low, high = penalty.interval(start > 0)
         slope = (self.gradient + penalty.l1 * np.sign(start)) * is_free
-        share = np.where((is_free == was_free).all(axis=0), _SETTLED_SHARE, _CHANGING_SHARE)
+        share = _SETTLED_SHARE if (is_free == was_free).all() else _CHANGING_SHARE
         step, curvature = self._newton_step(slope, self.inverse_diagonal * is_free, share, allowed / 2)
         self._search(lambda share: np.minimum(np.maximum(start + share * step, low), high))
         # A step that was cut short may have run along an exact dependence, which it has now removed.
-        is_whole = (self.beta == start + step).all(axis=0)
-        self.least_curvature = np.fmin(self.least_curvature, np.where(is_whole, curvature, 1))
+        if (self.beta == start + step).all():
+            self.least_curvature = min(self.least_curvature, curvature)
 
     def _newton_step(
-        self, residual: Floats, preconditioner: Floats, share: Floats, enough: Floats
-    ) -> tuple[Floats, Floats]:
+        self, residual: Floats, preconditioner: Floats, share: float, enough: float
+    ) -> tuple[Floats, float]:
         """By conjugate gradients, which stop early if it grows too long; and the curvature along it."""
         step, direction = np.zeros_like(residual), -preconditioner * residual
         squares, reach = -_dot(residual, direction), self._length(self.beta) + self.spread
-        goal, gained = np.maximum(share**2 * squares, enough**2), 0 * squares
-        while (is_running := (squares > goal) & (self._length(step) < reach)).any():
+        goal, gained = max(share**2 * squares, enough**2), 0.0
+        while squares > goal and self._length(step) < reach and self.passes_left >= 0:
             # The gradient is linear, so a difference over a long stride is the Hessian's product.
-            stride = np.where(is_running, reach / self._length(direction), 0)
+            stride = reach / self._length(direction)
             product = self._measure(self.beta + stride * direction)[0] - self.gradient
-            curvature = np.maximum(_dot(direction, product), EPS * stride * squares)
-            length = np.where(is_running, squares / curvature, 0)
+            length = squares / max(_dot(direction, product), EPS * stride * squares)
             step, residual = step + length * stride * direction, residual + length * product
             gained += length * stride * squares
             scaled, before = preconditioner * residual, squares
             squares = _dot(residual, scaled)
-            direction = np.where(is_running, squares / before, 0) * direction - scaled
-            if self.passes > self.most_passes:
-                break
-        return step, gained / self._length(step) ** 2
+            direction = squares / before * direction - scaled
+        return step, gained / self._length(step) ** 2 if gained else 1.0
 
-    def _search(self, point_at: Callable[[Floats], Floats]) -> Floats:
+    def _search(self, point_at: Callable[[float], Floats]) -> float:
         """Moves to the first point, halving the share, at which J has fallen enough. Returns the share."""
-        share = np.ones(self.beta.shape[1])
+        share = 1.0
         for _ in range(_MOST_HALVINGS):
             beta = point_at(share)
             gradient, variance = self._measure(beta)
             step, lasso = beta - self.beta, self.penalty.l1 * (abs(beta) - abs(self.beta))
-            linear, bend = (step * self.gradient + lasso).sum(axis=0), _dot(step, gradient - self.gradient)
-            if (is_enough := 0.9 * linear + bend / 2 <= self._rounding() * self._length(step)).all():
+            linear, bend = (step * self.gradient + lasso).sum(), _dot(step, gradient - self.gradient)
+            if 0.9 * linear + bend / 2 <= self._rounding() * self._length(step):
                 self.beta, self.gradient, self.variance = beta, gradient, variance
                 break
-            share = np.where(is_enough, share, share / 2)
+            share /= 2
         return share
 
     def _measure(self, beta: Floats) -> tuple[Floats, Floats]:
         """The gradient of J's smooth part, and the residuals' variance."""
-        self.passes += 1
+        self.passes_left -= 1
         anchor = measure_anchor(self.source, self.moments, self.moments.through_the_mean(beta), False)[0]
         return anchor.gradient + self.penalty.gradient(beta), anchor.variance
 
-    def _violation(self) -> Floats:
+    def _violation(self) -> float:
         violation = np.maximum(self.penalty.violation(self.beta, self.gradient), 0)
-        return np.sqrt(_dot(violation, self.inverse_diagonal * violation))
+        return _dot(violation, self.inverse_diagonal * violation) ** 0.5
 
-    def _length(self, beta: Floats) -> Floats:
+    def _length(self, beta: Floats) -> float:
         """In the units in which the Hessian's diagonal is 1."""
-        return np.sqrt(standardised_size(self.moments, beta) ** 2 + self.penalty.l2 * _dot(beta, beta))
+        return _dot(beta, self.diagonal * beta) ** 0.5
 
-    def _rounding(self) -> Floats:
+    def _rounding(self) -> float:
         """In the violation's norm."""
         return _GRADIENT_ROUNDING * (self._length(self.beta) + self.spread)
 
 
-def _dot(a: Floats, b: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->j", a, b))
+def _dot(a: Floats, b: Floats) -> np.float64:
+    return np.einsum("ij,ij", a, b)

@@ -9,6 +9,8 @@ from gdaccel.core import doubled
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.lasso.active_set import ActiveSet, Anchor, Minimum
+from gdaccel.solvers.direct.lasso.compiled import CompiledActiveSet
+from gdaccel.solvers.direct.lasso.costs import suits_compiled_fit
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, LOSS_GOAL
 from gdaccel.solvers.moments.factorisation import RowsNeededError
@@ -29,19 +31,19 @@ class Optimiser:
 
     def __init__(self, source: Source, moments: Moments, beta: Floats | None = None) -> None:
         self.source, self.moments = source, moments
-        self.beta = np.zeros(moments.cross.shape) if beta is None else beta
-        self._latest: tuple[int, ActiveSet] | None = None
+        self.beta = np.zeros(moments.cross.shape) if beta is None else beta.copy()
+        # Only the latest of each is kept, since they hold matrices.
+        self._hessian: ScaledHessian | None = None
+        self._compiled: CompiledActiveSet | None = None
+        self._active: tuple[int, ActiveSet] | None = None
 
     def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
-        """θ in the user's units, to this relative error, and its loss."""
-        return self.refine(penalty, self.estimate(penalty), goal)
+        """θ in the user's units, to this relative error, and its loss.
 
-    def estimate(self, penalty: Penalty) -> Minimum:
-        """As accurately as the moments give it."""
-        return self._minimise(penalty, None)
-
-    def refine(self, penalty: Penalty, found: Minimum, goal: float) -> tuple[Floats, Floats]:
-        """`fit`, from an estimate. Each step minimises the model about a gradient of the rows."""
+        The moments give the first estimate. Each step then minimises the model about a gradient of the rows.
+        """
+        penalty = replace(penalty, l1=penalty.l1 + 0 * penalty.l2)
+        found = self._minimise(penalty, None)
         moments, n = self.moments, self.moments.features
         # The intercept at the mean is theta[0] − excess.
         theta, excess = moments.through_the_mean(found.beta), np.zeros(len(penalty.l2))
@@ -87,35 +89,32 @@ class Optimiser:
 
     def _minimise(self, penalty: Penalty, anchor: Anchor | None) -> Minimum:
         """With no anchor from the rows, the moments' own is used."""
-        l1s, l2s = (penalty.l1 + 0 * penalty.l2).tolist(), penalty.l2.tolist()
         while True:
-            start = anchor or Anchor.at_zero(self.moments)
             try:
-                found = [
-                    self._active_set(target, l2, penalty).minimise(l1s[target], start.of_target(target))
-                    for target, l2 in enumerate(l2s)
-                ]
+                found = [self._minimise_one(target, penalty, anchor) for target in range(len(penalty.l2))]
             except RowsNeededError:
                 self._measure_more_accurately()
                 continue
             joint = Minimum(*(np.array(parts).T for parts in zip(*found, strict=True)))
-            self.beta = joint.beta
+            self.beta = joint.beta.copy()
             return joint
 
-    def _active_set(self, target: int, l2: float, penalty: Penalty) -> ActiveSet:
-        """Only the latest is kept, since each holds a factor."""
-        hessian = None
-        if self._latest is not None and self._latest[1].hessian.l2 == l2:
-            if self._latest[0] == target:
-                return self._latest[1]
-            hessian = self._latest[1].hessian
-        active = ActiveSet(hessian or ScaledHessian(self.moments, l2), penalty, self.beta[:, target])
-        self._latest = target, active
-        return active
+    def _minimise_one(self, target: int, penalty: Penalty, anchor: Anchor | None) -> Minimum:
+        l1, l2, beta = float(penalty.l1[target]), float(penalty.l2[target]), self.beta[:, target]
+        if self._hessian is None or self._hessian.l2 != l2:
+            self._hessian, self._compiled, self._active = ScaledHessian(self.moments, l2), None, None
+        if anchor is None and suits_compiled_fit(self.moments, beta):
+            self._compiled, self._active = self._compiled or CompiledActiveSet(self._hessian, penalty), None
+            minima, beta[:] = self._compiled.follow(target, np.array([[l1, l2]]), beta)
+            if len(minima.beta) and not minima.is_doubtful[0]:
+                return Minimum(*(part[0] for part in minima))
+        if self._active is None or self._active[0] != target:
+            self._active = target, ActiveSet(self._hessian, penalty, beta)
+        return self._active[1].minimise(l1, (anchor or Anchor.at_zero(self.moments)).of_target(target))
 
     def _measure_more_accurately(self) -> None:
         """After float32 products, float64 ones; after those, an R factor."""
-        centred, self._latest = self.moments.centred, None
+        centred, self._hessian = self.moments.centred, None
         if self.moments.is_rough:
             moments = measure_moments(self.source, centred)
         else:

@@ -1,143 +1,196 @@
 """For many columns: the optimum over a few of them, which each gradient pass revises. No n × n matrix."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats, Integers
-from gdaccel.solvers.direct.lasso.active_set import Anchor, Minimum
-from gdaccel.solvers.direct.lasso.costs import passes_worth_trying, suits_conjugate_steps
+from gdaccel.solvers.direct.lasso.costs import descended_columns, passes_worth_trying
 from gdaccel.solvers.direct.lasso.matrix_free import MatrixFree, TooSlowError
-from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor, standardised_size
-from gdaccel.solvers.moments.measure import measure_moments, measure_variances
+from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor
+from gdaccel.solvers.moments.measure import measure_moments
+from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.penalty import Penalty
-from gdaccel.sources.columns import select_columns
+from gdaccel.sources.columns import select_columns, select_target
+
+if TYPE_CHECKING:
+    from gdaccel.solvers.direct.lasso.coordinate_descent import CoordinateDescent
 
 # Times √n: the Gram matrix of about this many columns costs a fraction of a gradient pass over all n.
-_FEWEST_ADDED = 2.0
+_FEWEST_ADDED = 1.0
 # Columns at zero are dropped only while J falls by this share, so that the set cannot cycle.
 _PROGRESS = 1e-9
-# The share to which each stage lowers l1.
-_STAGE = 0.4
+# Coordinate descent's tolerances, as shares of l1: while columns may be missing, and once none is.
+_ROUGH, _FINE = (0.1,), (0.01, 0.001)
+_MOST_COPIES = 6
+# After it, a column that is further than this share of l1 from its threshold is unlikely to join.
+_NEAR = 0.02
 
 
 class TooManyColumnsError(Exception):
     """The set would outgrow `most_columns`."""
 
 
-class WorkingSet:
-    """Every coefficient outside `columns` is zero. Each fit starts from the last."""
+def fit_by_working_sets(
+    source: Source,
+    moments: Moments,
+    penalties: Sequence[Penalty],
+    goal: float,
+    start: Floats | None = None,
+    most_columns: float = np.inf,
+) -> tuple[Floats, Floats]:
+    """θ for each penalty in turn, (penalties, n + 1, k), and its loss. `moments` needs no covariances.
 
-    def __init__(self, source: Source, centred: bool, most_columns: float = np.inf) -> None:
-        self.most_columns = most_columns
-        self.source, self.moments = source, measure_variances(source, centred)
-        self.beta = np.zeros((source.schema.features, source.schema.targets))
-        self.columns: Integers = np.arange(0)
-        self.anchor = self.gradient_at(self.beta)
+    Each target has its own set, since the union of their supports may be k times as large.
+    """
+    n, k = moments.features, source.schema.targets
+    thetas, losses = np.empty((len(penalties), n + 1, k)), np.empty((len(penalties), k))
+    for target in range(k):
+        own, beta = [target], np.zeros((n, 1)) if start is None else start[:, [target]]
+        working = _WorkingSet(
+            select_target(source, target), _variances_of(moments, np.arange(n), target), beta, most_columns
+        )
+        for index, penalty in enumerate(penalties):
+            thetas[index][:, own], losses[index, own] = working.fit(penalty.of_target(target), goal)
+    return thetas, losses
+
+
+class _WorkingSet:
+    """For one target. Every coefficient outside `columns` is zero, and each fit starts from the last."""
+
+    def __init__(self, source: Source, moments: Moments, beta: Floats, most_columns: float) -> None:
+        self.source, self.moments, self.most_columns = source, moments, most_columns
+        self.fewest_added = int(_FEWEST_ADDED * len(beta) ** 0.5)
+        self.columns: Integers = np.arange(len(beta))
+        self._move_to(beta)
         self._inner: Optimiser | MatrixFree | None = None
+        self._descent: tuple[Integers, CoordinateDescent] | None = None
 
     def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
         """θ in the user's units, and its loss."""
-        if self._inner is None:
-            self._revise(penalty, self._violation(penalty, self.anchor.error))
-        found, violation = self._estimate(penalty)
-        lowest, must_factor = np.full(len(penalty.l2), np.inf), False
+        lowest, may_descend, must_factor = np.inf, True, False
+        if not isinstance(self._inner, Optimiser):  # nothing else is quicker for having been used
+            has_descended = self._descend(penalty)
+            self._revise(penalty, has_descended)
+            may_descend = not has_descended
         while True:
-            if not self._any_outside(violation):
-                try:
-                    theta, loss, violation = self._refine(penalty, found, goal)
-                    if not self._any_outside(violation):
-                        return theta, loss
-                except TooSlowError:
-                    assert self._inner is not None
-                    self._adopt(self._inner.beta)
-                    violation, must_factor = self._violation(penalty, self.anchor.error), True
-            elif np.isinf(lowest).all() and isinstance(self._inner, Optimiser):
-                violation = self._approach(penalty, violation)
-            loss = self.anchor.variance / 2 + penalty.value(self.beta)
-            self._revise(penalty, violation, bool((loss < lowest * (1 - _PROGRESS)).any()), must_factor)
-            lowest, (found, violation) = np.minimum(lowest, loss), self._estimate(penalty)
-
-    def restart(self, beta: Floats) -> None:
-        self.beta, self.anchor, self._inner = beta.copy(), self.gradient_at(beta), None
-
-    def gradient_at(self, beta: Floats) -> Anchor:
-        """One pass over all the columns."""
-        return measure_anchor(self.source, self.moments, self.moments.through_the_mean(beta), False)[0]
-
-    def _approach(self, penalty: Penalty, violation: Floats) -> Floats:
-        """Lowers l1 in stages: at a small one, a set that lacks many columns fills with wrong ones."""
-        ceiling = np.full(len(penalty.l2), np.inf)
-        while (wanted := np.count_nonzero(violation > 0)) > len(self.columns) and np.all(penalty.l1):
+            assert self._inner is not None
+            try:
+                own, loss = self._inner.fit(penalty.on_columns(self.columns), goal)
+            except TooSlowError:
+                self._move_to(self._inner.beta)
+                self._revise(penalty, is_near=True, prune=False, must_factor=(must_factor := True))
+                continue
+            self._move_to(own[1:])
+            violation = self._violation(penalty)
+            # With no ridge, a copy of a free column may stay at zero, though it has the same violation.
+            is_free = penalty.is_free(self.beta) & (self.beta != 0) & (penalty.l2 == 0)
+            excused = violation[is_free[:, 0]].max(initial=0)
+            violation[self.columns] = 0
+            if not (wanted := np.count_nonzero(violation > excused)):
+                return np.concatenate([own[:1], self.beta]), loss
             if wanted > self.most_columns:
                 raise TooManyColumnsError
-            steepest = penalty.violation(self.beta, self.anchor.gradient)[self.moments.varied].max(axis=0)
-            ceiling = _STAGE * np.minimum(ceiling, steepest + penalty.l1)
-            if (ceiling <= penalty.l1).all():
+            has_descended = may_descend and wanted > len(self.columns) and self._descend(penalty)
+            self._revise(penalty, has_descended, loss[0] < lowest * (1 - _PROGRESS), must_factor)
+            lowest, may_descend = min(lowest, loss[0]), may_descend and not has_descended
+
+    def _descend(self, penalty: Penalty) -> bool:
+        """Moves near the optimum by coordinate descent, where that is quicker than exact rounds."""
+        violation, support = self._violation(penalty), np.count_nonzero(self.beta)
+        is_many = support + np.count_nonzero(violation > 0) > 4 * self.fewest_added
+        if not (is_many and descended_columns(self.source, self.moments.rows, support, penalty)):
+            return False
+        for _ in range(_MOST_COPIES):
+            if self._descent is None or self._is_lacking(violation, self._descent[0]):
+                self._copy_for_descent(penalty)
+            assert self._descent is not None
+            if len(self._descent[0]) == len(self.beta):
+                self._run_descent(penalty, _ROUGH + _FINE)
                 break
-            self._revise(penalty, violation)
-            self._estimate(replace(penalty, l1=np.maximum(penalty.l1, ceiling)))
-            violation = self._violation(penalty, self.anchor.error)
-        return violation
+            self._run_descent(penalty, _ROUGH)
+            if np.count_nonzero(self.beta) < self.fewest_added:
+                break
+            if not self._is_lacking(violation := self._violation(penalty), self.columns):
+                self._run_descent(penalty, _FINE)
+                break
+        return True
 
-    def _estimate(self, penalty: Penalty) -> tuple[Minimum, Floats]:
-        """Moves to the optimum over the set, as its moments give it. Also returns all the violations."""
-        assert self._inner is not None
-        found = self._inner.estimate(penalty.on_columns(self.columns))
-        self._adopt(found.beta)
-        terms = standardised_size(self.moments, self.beta) + self.moments.deviation[len(self.beta) :]
-        error = self._inner.moments.rounding * (1 + found.condition**0.5) * terms
-        return found, self._violation(penalty, self.anchor.error + error)
+    def _is_lacking(self, violation: Floats, columns: Integers) -> bool:
+        """Whether columns other than these are in the support, or more than a few would join it."""
+        is_other = np.ones(len(violation), dtype=bool)
+        is_other[columns] = False
+        return bool(self.beta[is_other].any() or (violation[is_other] > 0).sum() > self.fewest_added // 8)
 
-    def _refine(self, penalty: Penalty, found: Minimum, goal: float) -> tuple[Floats, Floats, Floats]:
-        """θ, its loss, and an upper bound on every column's violation."""
-        assert self._inner is not None
-        theta = np.zeros((len(self.beta) + 1, len(penalty.l2)))
-        own, loss = self._inner.refine(penalty.on_columns(self.columns), found, goal)
-        theta[np.append(0, self.columns + 1)] = own
-        # No gradient has changed by more than the fit has.
-        moved = np.einsum("j,jk->k", self.moments.deviation[self.columns], abs(own[1:] - found.beta))
-        if self._any_outside(violation := self._violation(penalty, self.anchor.error - moved)):
-            self._adopt(own[1:])
-            violation = self._violation(penalty, self.anchor.error)
-        return theta, loss, violation
+    def _copy_for_descent(self, penalty: Penalty) -> None:
+        from gdaccel.solvers.direct.lasso.coordinate_descent import CoordinateDescent
 
-    def _adopt(self, beta: Floats) -> None:
-        if not np.array_equal(beta, self.beta[self.columns]):
-            self.beta[self.columns] = beta
-            self.anchor = self.gradient_at(self.beta)
+        kept, self._descent = penalty.projected(self.beta)[:, 0] != 0, None
+        source = self._select(
+            penalty, kept, descended_columns(self.source, self.moments.rows, kept.sum(), penalty)
+        )
+        self._descent = (
+            self.columns,
+            CoordinateDescent(source, _variances_of(self.moments, self.columns), self.beta[self.columns]),
+        )
 
-    def _violation(self, penalty: Penalty, tolerance: Floats) -> Floats:
-        """Each column's worst over the targets, beyond the tolerance, in standardised units."""
-        n, moments = len(self.beta), self.moments
-        violation = penalty.violation(self.beta, self.anchor.gradient + penalty.gradient(self.beta))
-        violation = (violation / moments.deviation[:n, None] - tolerance) / (moments.deviation[n:] + 1e-150)
-        return np.where(moments.varied, violation.max(axis=1), -np.inf)
+    def _run_descent(self, penalty: Penalty, tolerances: tuple[float, ...]) -> None:
+        assert self._descent is not None
+        self.columns, descent = self._descent
+        steepest = penalty.violation(self.beta, self.gradient)[self.moments.varied].max() + penalty.l1[0]
+        descent.move_to(self.beta[self.columns])
+        self._move_to(descent.minimise(penalty.on_columns(self.columns), steepest, tolerances))
 
-    def _any_outside(self, violation: Floats) -> bool:
-        return bool(np.count_nonzero(violation > 0) > np.count_nonzero(violation[self.columns] > 0))
-
-    def _revise(
-        self, penalty: Penalty, violation: Floats, prune: bool = True, must_factor: bool = False
-    ) -> None:
-        """Keeps the support, and adds at least as many of the columns that are nearest to joining it."""
-        n, kept = len(self.beta), np.asarray(penalty.projected(self.beta).any(axis=1))
+    def _revise(self, penalty: Penalty, is_near: bool, prune: bool = True, must_factor: bool = False) -> None:
+        """Keeps the support, and adds as many columns again; or fewer, if β is near the optimum."""
+        n, moments, kept = len(self.beta), self.moments, penalty.projected(self.beta)[:, 0] != 0
+        added = int(kept.sum())
+        if is_near:
+            reach = _NEAR * penalty.l1 / moments.deviation[:n]
+            added = min(added, np.count_nonzero((self._violation(penalty) > -reach) & ~kept))
         kept[self.columns] |= not prune
-        support = int(kept.sum())
-        added = max(support, int(_FEWEST_ADDED * n**0.5))
-        if is_easy := suits_conjugate_steps(self.source, self.moments, penalty):
-            added = max(added, min(int(np.count_nonzero(violation > 0)), 4 * added))
-        size = support + (added // 2 + 1 if must_factor else added)
+        size = int(kept.sum()) + max(added, self.fewest_added)
         if size > self.most_columns:
             raise TooManyColumnsError
-        size = n if 3 * size > 2 * n else size
-        self.columns = np.sort(np.argpartition(np.where(kept, np.inf, violation), -size)[-size:])
-        source = self.source if size == n else select_columns(self.source, self.columns)
-        centred, beta, self._inner = self.moments.centred, self.beta[self.columns], None
-        if not must_factor and (
-            passes := passes_worth_trying(self.source, self.moments.rows, size, penalty, is_easy)
-        ):
-            self._inner = MatrixFree(source, centred, beta, passes)
+        self._inner = None
+        passes = 0 if must_factor else passes_worth_trying(self.source, moments, min(size, n), penalty)
+        # With no good start, passes over all the columns cost less than a fit for each set.
+        source = self._select(penalty, kept, n if passes and not is_near else size)
+        if passes:
+            self._inner = MatrixFree(
+                source, _variances_of(moments, self.columns), self.beta[self.columns], passes
+            )
         else:
-            self._inner = Optimiser(source, measure_moments(source, centred), beta)
+            self._inner = Optimiser(source, measure_moments(source, moments.centred), self.beta[self.columns])
+
+    def _select(self, penalty: Penalty, kept: Floats, size: int) -> Source:
+        """Makes the set `kept` and the columns that are nearest to joining it."""
+        if 5 * size > 4 * len(kept):
+            self.columns = np.arange(len(kept))
+            return self.source
+        urgency = np.where(kept, np.inf, self._violation(penalty))
+        self.columns = np.sort(np.argpartition(urgency, -size)[-size:])
+        return select_columns(self.source, self.columns)
+
+    def _move_to(self, own: Floats) -> None:
+        """Sets the coefficients of `columns`, and measures the gradient of all."""
+        self.beta = np.zeros((self.moments.features, 1))
+        self.beta[self.columns] = own
+        anchor = measure_anchor(self.source, self.moments, self.moments.through_the_mean(self.beta), False)[0]
+        self.gradient, self.rounding = anchor.gradient, anchor.error
+
+    def _violation(self, penalty: Penalty) -> Floats:
+        """Beyond the gradient's rounding, for each column at unit variance."""
+        violation = penalty.violation(self.beta, self.gradient + penalty.gradient(self.beta))[:, 0]
+        violation = violation / self.moments.deviation[:-1] - self.rounding
+        return np.where(self.moments.varied, violation, -np.inf)
+
+
+def _variances_of(moments: Moments, columns: Integers, target: int = 0) -> Moments:
+    """Of some features and one target."""
+    own = np.append(columns, moments.features + target)
+    vectors = {name: getattr(moments, name)[own] for name in ("mean", "mean_low", "variance")}
+    return replace(moments, **vectors, precision=moments.precision[columns], dropped_mean=None)

@@ -1,0 +1,45 @@
+"""The compiled active-set method: when to use it, and how far to trust it."""
+
+import numpy as np
+
+from gdaccel.core.rows import Floats
+from gdaccel.solvers.direct.lasso.active_set import TIED, Minimum
+from gdaccel.solvers.direct.lasso.factor import ScaledHessian
+from gdaccel.solvers.penalty import Penalty
+
+# The largest error, as rounding × condition number, to accept from an R factor's Gram matrix.
+SQUARED_ROOT_ERROR = 1e-8
+# A root's columns are multiplied all at once if they are this many, and no more than this for each row.
+_FEWEST_MULTIPLIED, _MOST_MULTIPLIED_PER_ROW = 400, 3
+
+
+class CompiledActiveSet:
+    """It takes the well-conditioned fits, from the moments alone, and leaves the rest to `ActiveSet`."""
+
+    def __init__(self, hessian: ScaledHessian, penalty: Penalty) -> None:
+        """Only the penalty's bounds are used."""
+        moments, scale = hessian.moments, hessian.scale
+        n, length = hessian.vectors.shape
+        self.hessian = hessian
+        self.is_root = hessian.has_root and not _FEWEST_MULTIPLIED <= n <= _MOST_MULTIPLIED_PER_ROW * length
+        self.table = np.array([scale, 1 / scale, scale**-2, *hessian.bounds(penalty)])
+        error = SQUARED_ROOT_ERROR if hessian.has_root else hessian.largest_error
+        # Past the second limit, a direction may be no larger than its columns' rounding.
+        noise = hessian.noise[moments.varied].max(initial=1e-99)
+        self.most_condition = min(error / moments.rounding, noise**-2)
+
+    def follow(self, target: int, penalties: Floats, beta: Floats) -> tuple[Minimum, Floats]:
+        """The minima for as many rows (l1, l2) as it can solve in turn from β; and the β where it stopped."""
+        from gdaccel.backends.numpy.lasso.active_set import follow
+
+        hessian, moments, table = self.hessian, self.hessian.moments, self.table
+        table[0] = moments.cross[:, target] / hessian.scale
+        limits = np.array(
+            [moments.rounding, moments.deviation[len(beta) + target], self.most_condition, TIED]
+        )
+        start = np.minimum(np.maximum(beta * hessian.scale, table[3]), table[4])
+        vectors = hessian.vectors if self.is_root else hessian.covariance
+        x, variance, condition, is_clear = follow(vectors, self.is_root, table, penalties, limits, start)
+        betas, solved = x / hessian.scale, len(variance)
+        distance = np.sqrt(np.einsum("j,ij,ij->i", hessian.deviation**2, x[:solved], x[:solved]))
+        return Minimum(betas[:solved], variance, distance, condition, ~is_clear), betas[-1]
