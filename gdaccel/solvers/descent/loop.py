@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_count, require_number
 from gdaccel.solvers.descent.choice import choose_preconditioner
 from gdaccel.solvers.descent.divergence import DivergenceWatch
+from gdaccel.solvers.descent.occupied import on_occupied_columns
 from gdaccel.solvers.descent.preconditioner import Preconditioner
 from gdaccel.solvers.descent.recorder import Recorder
 from gdaccel.solvers.descent.schedules import Schedule
@@ -90,7 +91,10 @@ class Descent(Solver):
 
     def solve(self, problem: Problem, controls: Controls) -> Fit:
         source = problem.source.resident(random_access=self.needs_random_access)
-        return _descend(self, replace(problem, source=source), controls)
+        descend, problem = partial(_descend, self), replace(problem, source=source)
+        if self.stated_rate is None:
+            return on_occupied_columns(descend, problem, controls)
+        return descend(problem, controls)
 
     def stop_test(self, run: Run) -> StopTest | None:
         if isinstance(self.tol, str):

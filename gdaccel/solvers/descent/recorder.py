@@ -8,7 +8,7 @@ from gdaccel.core.history import History
 from gdaccel.core.rows import Floats, Integers
 
 _MOST_VALUES = 1 << 21
-_FEWEST_ENTRIES = 16
+_FEWEST_ENTRIES = 4
 
 
 def capacity_for(shape: tuple[int, ...]) -> int:
