@@ -18,7 +18,7 @@ from gdaccel.core.updates import Epochs, Updates
 # Below these sizes a job does not repay loading Numba: its entries, or the values of its dense copy.
 _COMPILED_ENTRIES = 1 << 15
 _DENSIFIED_VALUES = 1 << 15
-# With more targets than this, SciPy's product with all of them beats a kernel call for each.
+# With more targets than this, SciPy's product with all of them predicts faster than a kernel call for each.
 _MOST_FUSED_TARGETS = 8
 _SWEEP_ENTRIES = 1 << 25
 
@@ -90,7 +90,7 @@ class NumpySparseBackend(SparseBackend):
         return _load("gram").gram(self.dense, self.split(rows, shift[:n]), rows, shift[n:])
 
     def gradients(self, rows: Rows, shift: Floats, thetas: Floats, *, loss_only: bool = False) -> Slope:
-        if thetas.shape[1] <= _MOST_FUSED_TARGETS and self._compiles(rows.X):
+        if self._compiles(rows.X):
             return _load("gradient").gradients(self.split(rows, shift), rows, thetas, loss_only)
         return super().gradients(rows, shift, thetas, loss_only=loss_only)
 

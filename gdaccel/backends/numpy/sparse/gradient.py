@@ -1,5 +1,7 @@
 """The sparse gradient kernel: a row's residual and its products, while the row is in the first cache."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gdaccel.backends import portable
@@ -8,7 +10,7 @@ from gdaccel.backends.numpy.panel import new_panel
 from gdaccel.backends.numpy.simd import LANES, LINE_BYTES, Buffer, Value, Variable, loop, vectorised
 from gdaccel.backends.numpy.sparse.pieces import Totals, arrays, over_pieces, target_of, weights_of
 from gdaccel.backends.sparse.split import Split
-from gdaccel.core.rows import Array, Floats, Rows
+from gdaccel.core.rows import Array, Floats, Rows, spans
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import Slope
 
@@ -23,51 +25,51 @@ _FEWEST_SHARING = 3
 
 def gradients(split: Split, rows: Rows, thetas: Floats, loss_only: bool) -> Slope:
     X, (n, count), d = split.X, thetas[1:].shape, len(split.columns)
-    if loss_only and _FEWEST_SHARING <= count <= LANES and not (d or split.sparse_shift.any()):
-        return _losses(rows, thetas)
-    sparse, dense = (np.ascontiguousarray(each.T) for each in split.separate(thetas[1:]))
+    sparse, dense = split.separate(thetas[1:])
     # einsum wakes none of BLAS's threads, which would spin beside the kernel's.
-    offsets = -np.einsum("ij,j", sparse, split.sparse_shift)
+    offsets = -np.einsum("j,jk", split.sparse_shift, sparse)
     run = max(_FEWEST_SUMMED_ROWS, int(_SUMMED_ENTRIES_PER_COLUMN * n / (1 + X.row_length)))
+    length, targets = 2 + d + (0 if loss_only else n), np.arange(count) % rows.Y.shape[1]
+
+    def one_by_one(span: slice, *block: Array) -> Floats:
+        sums, scratch = np.zeros((count, length)), (np.empty(0 if loss_only else 2 * n), np.zeros(d))
+        for j, (beta, dense_beta) in enumerate(slopes):
+            y = target_of(rows, span, targets[j])
+            _accumulate(y, *block, beta, dense_beta, offsets[j], thetas[0, j], run, *scratch, sums[j])
+        return sums.T
+
+    def in_lanes(span: slice, *block: Array) -> Floats:
+        sums, scratch = np.zeros((length, count)), (_lanes(length), np.zeros(LANES))
+        Y = np.ascontiguousarray(rows.Y[span], np.float64)
+        for own, (betas, dense_betas) in zip(groups, slopes, strict=True):
+            terms = betas, dense_betas, offsets[own], intercepts[own], targets[own]
+            _accumulate_lanes(Y, *block, *terms, run, *scratch, sums, own.start)
+        return sums
+
+    if count < _FEWEST_SHARING:
+        summed = one_by_one
+        slopes = [tuple(np.ascontiguousarray(each[:, j]) for each in (sparse, dense)) for j in range(count)]
+    else:
+        summed, groups, intercepts = in_lanes, list(spans(0, count, LANES)), thetas[0].copy()
+        slopes = [tuple(_lanes(len(each), each[:, own]) for each in (sparse, dense)) for own in groups]
 
     def work(span: slice) -> Totals:
-        w, sums = weights_of(rows, span), np.zeros((count, 2 + d + (0 if loss_only else n)))
-        table, dense_sums = np.empty(0 if loss_only else 2 * n), np.zeros(d)
-        for j, totals in enumerate(sums):
-            y = target_of(rows, span, j % rows.Y.shape[1])
-            _accumulate(
-                y, *arrays(X, span), split.values[span], split.dense_shift, w, sparse[j], dense[j],
-                offsets[j], thetas[0, j], run, table, dense_sums, totals,
-            )  # fmt: skip
+        w, y = weights_of(rows, span), rows.Y[span]
+        sums = summed(span, *arrays(X, span), split.values[span], split.dense_shift, w)
         return Totals((sums, portable.tally(np, Rows(y, y, w if len(w) else None))))
 
     sums, tally = over_pieces(work, X, setup=0 if loss_only else n).parts
-    zeros, (squares, total), products = np.zeros(thetas.shape), sums.T[:2], sums.T[2:]
-    return Slope(
-        tally,
-        squares.copy(),
-        zeros if loss_only else split.assemble(np, total, products[d:], products[:d]),
-        zeros,
-    )
+    zeros, (squares, total), products = np.zeros(thetas.shape), sums[:2], sums[2:]
+    gradient = zeros if loss_only else split.assemble(np, total, products[d:], products[:d])
+    return Slope(tally, squares.copy(), gradient, zeros)
 
 
-def _losses(rows: Rows, thetas: Floats) -> Slope:
-    """Unshifted, at up to `LANES` θ, which share each read of an entry."""
-    X, count, table = rows.X, thetas.shape[1], new_panel(1, LANES * len(thetas)).ravel()
-    table = table[: LANES * len(thetas)].reshape(-1, LANES)
-    table[:, :count] = thetas
-
-    def work(span: slice) -> Totals:
-        Y, w, squares = (
-            np.ascontiguousarray(rows.Y[span], np.float64),
-            weights_of(rows, span),
-            np.zeros(count),
-        )
-        _add_squares(*arrays(X, span), Y, w, table[0], table[1:], np.empty(LANES), squares)
-        return Totals((squares, portable.tally(np, Rows(Y, Y, w if len(w) else None))))
-
-    (squares, tally), zeros = over_pieces(work, X).parts, np.zeros(thetas.shape)
-    return Slope(tally, squares, zeros, zeros)
+def _lanes(length: int, values: Floats | None = None) -> Floats:
+    """Rows of one aligned vector each: these values, then zeros."""
+    table = new_panel(1, LANES * length).ravel()[: LANES * length].reshape(length, LANES)
+    if values is not None:
+        table[:, : values.shape[1]] = values
+    return np.asarray(table)
 
 
 def predict(X: SparseMatrix, theta: Floats) -> Floats:
@@ -165,26 +167,60 @@ def _predict(
         result[i, target] = row_product(data, indices, first, stop, beta, 1) + intercept
 
 
-@vectorised
-def _row_products(
-    data: Buffer, indices: Buffer, first: Value, count: Value, betas: Buffer, out: Buffer
-) -> None:
-    total = Variable(betas.zeros())
+def _entries(data: Buffer, indices: Buffer, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+    """Emits a loop over a row's entries: each one's column, and its value in every lane."""
     for at in loop(count):
         column = Value(at.builder, at.builder.sext(indices.scalar(first + at).ir, at.ir.type))
-        total.add_product(data.scalar(first + at).spread().cast(), betas.vector(column, 0))
+        yield column, data.scalar(first + at).spread().cast()
+
+
+@vectorised
+def _gather(data: Buffer, indices: Buffer, first: Value, count: Value, betas: Buffer, out: Buffer) -> None:
+    total = Variable(betas.zeros())
+    for column, value in _entries(data, indices, first, count):
+        total.add_product(value, betas.vector(column, 0))
     out.store(total.value, 0)
 
 
+@vectorised
+def _scatter(
+    data: Buffer, indices: Buffer, first: Value, count: Value, factors: Buffer, sums: Buffer
+) -> None:
+    factor = factors.vector(0)
+    for column, value in _entries(data, indices, first, count):
+        sums.store(value.times_plus(factor, sums.vector(column, 0)), column, 0)
+
+
 @kernel(inputs=0)
-def _add_squares(
-    data: Array, indices: Array, starts: Array, Y: Array, w: Array, intercepts: Array, betas: Array,
-    fitted: Array, squares: Array,
+def _accumulate_lanes(
+    Y: Array, data: Array, indices: Array, starts: Array, values: Array, shift: Array, w: Array, betas: Array,
+    dense_betas: Array, offsets: Array, intercepts: Array, targets: Array, run: int,
+    running: Array, row: Array, totals: Array, first_column: int,
 ) -> None:  # fmt: skip
-    for i in range(len(Y)):
-        _prefetch_ahead(data, indices, np.uint64(starts[i]), np.uint64(starts[i + 1]))
-        _row_products(data, indices, starts[i], starts[i + 1] - starts[i], betas, fitted)
-        weight, target = w[i] if len(w) else 1.0, 0
-        for j in range(len(squares)):
-            squares[j] += weight * (fitted[j] + (intercepts[j] - Y[i, target])) ** 2
-            target = target + 1 if target + 1 < Y.shape[1] else 0
+    """`_accumulate` for a θ in each lane, into the columns of `totals` from `first_column` on.
+
+    `row` holds a row's fitted values, and then its weighted residuals.
+    """
+    d, lanes, sparse_sums = len(shift), range(len(targets)), running[2 + len(shift) :]
+    for begin in range(0, len(Y), run):
+        for i in range(begin, min(begin + run, len(Y))):
+            first, count = starts[i], starts[i + 1] - starts[i]
+            _prefetch_ahead(data, indices, np.uint64(first), np.uint64(starts[i + 1]))
+            _gather(data, indices, first, count, betas, row)
+            for j in range(d):
+                for lane in lanes:
+                    row[lane] += (values[i, j] - shift[j]) * dense_betas[j, lane]
+            for lane in lanes:
+                residual = (row[lane] + offsets[lane]) + (intercepts[lane] - Y[i, targets[lane]])
+                row[lane] = residual * w[i] if len(w) else residual
+                running[0, lane] += row[lane] * residual
+                running[1, lane] += row[lane]
+            if len(sparse_sums):
+                _scatter(data, indices, first, count, row, sparse_sums)
+                for j in range(d):
+                    for lane in lanes:
+                        running[2 + j, lane] += row[lane] * (values[i, j] - shift[j])
+        for j in range(len(running)):
+            for lane in lanes:
+                totals[j, first_column + lane] += running[j, lane]
+                running[j, lane] = 0.0
