@@ -118,6 +118,25 @@ def test_dependent_indicators_converge_with_small_coefficients(rng, solver, bala
     assert loss_of(X.toarray(), y, fit.coef) <= least_loss(X.toarray(), y) * (1 + TOLERANCE[solver])
 
 
+@pytest.mark.parametrize(("rows", "extra"), [(900, 1e-12), (900, 1e7), (120, 0.1), (120, 1e7)])
+def test_descent_gives_the_smallest_coefficients(rng, no_matrix, rows, extra):
+    shop = rng.zipf(1.1, rows) % 150
+    parts = [np.eye(150)[each] for each in (shop, shop // 10, rng.integers(150, size=rows))]
+    X = np.column_stack([*parts, extra * rng.standard_normal(rows)])
+    Y = X[:, :-1] @ rng.standard_normal((450, 2)) + X[:, -1:] / extra + rng.standard_normal((rows, 2))
+    fit, expected = (
+        gd.solve(each, Y, solver).coef for each, solver in ((sparse.csr_array(X), "batch"), (X, "normal"))
+    )
+    assert abs(fit - expected)[:-1].max() < 1e-4
+
+
+def test_a_wide_ridge_fit_with_one_huge_column(rng):
+    X = sparse.hstack([sparse.random_array((300, 900), density=0.01, rng=rng), 1e7 * rng.random((300, 1))])
+    y = rng.standard_normal(300)
+    fit = gd.solve(X, y, gd.BatchGD(max_epochs=300), l2=1e-5)
+    assert fit.loss == pytest.approx(gd.solve(X.toarray(), y, l2=1e-5).loss, rel=1e-8)
+
+
 def test_float32_rounding_is_fitted_only_where_it_explains_y(rng, no_matrix):
     X, noise = rng.standard_normal((1000, 30)), rng.standard_normal(1000)
     X[:, 1] = X[:, 0] + 273.15

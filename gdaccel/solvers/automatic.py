@@ -13,8 +13,8 @@ _PAIR = 1e-9  # of a row's entries, in the Gram pass
 _FACTORING = 2e-10  # for each of n³ operations; one-hot columns are dependent, which is the slow case
 _ENTRY, _COLUMN, _STEP = 7e-10, 3e-8, 2e-4  # in one step of descent
 _PENALISED_STEPS = 50
-# Up to here the exact answer is worth having. Without a penalty, it alone brings the rank, the standard
-# errors and the smallest ‖β‖.
+# Up to here the exact answer is worth having. Without a penalty, it alone brings the rank and the standard
+# errors.
 _NEGLIGIBLE, _NEGLIGIBLE_UNPENALISED = 0.01, 2.0
 # Each step of descent may read a scan's files again.
 _MOST_FEATURES_READ_ONCE = 8192

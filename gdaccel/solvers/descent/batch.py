@@ -7,13 +7,16 @@ from typing import Literal
 
 import numpy as np
 
+from gdaccel.core.history import History
 from gdaccel.core.pickling import public
 from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_choice
 from gdaccel.solvers.descent.conjugate import conjugate_steps
 from gdaccel.solvers.descent.loop import Descent, Run
+from gdaccel.solvers.descent.preconditioner import Diagonal
 from gdaccel.solvers.descent.proximal import proximal_fit
 from gdaccel.solvers.descent.schedules import Schedule, rates_for
+from gdaccel.solvers.descent.smallest import smallest_fit
 from gdaccel.solvers.descent.stopping import StopTest, near_optimum
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import EPS
@@ -72,6 +75,12 @@ class BatchGD(Descent):
         if run.automatic and self.tol == "auto":
             return near_optimum(run.preconditioner, run.first, self.excess_allowed, probes=False)
         return super().stop_test(run)
+
+    def finish(self, run: Run, history: History, is_done: StopTest) -> Fit:
+        is_default = run.automatic and self.tol == "auto" and not run.first.theta.any()
+        if is_default and isinstance(run.preconditioner, Diagonal):
+            return smallest_fit(run.preconditioner, history, is_done, self.max_epochs)
+        return super().finish(run, history, is_done)
 
     def iterate(self, run: Run) -> Iterator[Point]:
         problem, first = run.problem, run.first

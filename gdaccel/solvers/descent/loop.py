@@ -101,6 +101,10 @@ class Descent(Solver):
             return near_optimum(run.preconditioner, run.first, self.excess_allowed, probes=True)
         return None if self.tol is None else gradient_below(self.tol)
 
+    def finish(self, run: Run, history: History, is_done: StopTest) -> Fit:
+        """The result of a run that met its stop test."""
+        return Fit.ending(history, True)
+
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
@@ -156,8 +160,10 @@ def _descend(solver: Descent, problem: Problem, controls: Controls) -> Fit:
             raise watch.error(recorded())
         report(recorder.epoch)
     history = recorded()
-    if converged or stopped:
-        return Fit.ending(history, None if is_done is None else converged)
+    if converged and is_done is not None:
+        return solver.finish(given, history, is_done)
+    if stopped:
+        return Fit.ending(history, None if is_done is None else False)
     if watch is not None:
         watch.check_ending(history)
     return Fit.ending(history, None) if is_done is None else Fit.ending(history, False, _shortfall(solver))

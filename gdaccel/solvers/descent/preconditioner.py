@@ -13,6 +13,9 @@ from gdaccel.solvers.problem import Point, Problem, dot
 
 # A gradient's own rounding hides what a direction weaker than this share of its columns' spread could gain.
 WEAKEST_SHOWN = 1e-11
+_ROWS_PER_OUTLIER = 16
+# The range of the scaled variances of wide data.
+_SMALLEST, _LARGEST = 1e-14, 100.0
 
 
 class Preconditioner(ABC):
@@ -94,8 +97,11 @@ class Diagonal(Preconditioner):
         moments, n = self.moments, problem.features
         variance, varied = moments.variance[:n, None], moments.varied[:, None]
         # In wide data most of the Hessian's eigenvalues equal l2; unequal scales would spread them out.
-        evenly = (self.l2 > 0) & (moments.rows <= n)
-        self._gains = _reciprocals(np.where(evenly, variance.mean(), variance) + self.l2, varied)
+        self.is_wide = moments.rows <= np.count_nonzero(varied)
+        scales = _levelled(variance, moments.rows) if self.is_wide else variance
+        # Steps that treat all columns alike have no part along a dependence.
+        self.is_even = not varied.any() or np.ptp(scales[varied]) == 0
+        self._gains = _reciprocals(scales + self.l2, varied)
         rounding = np.maximum(moments.noise[:n, None] ** 2, WEAKEST_SHOWN**2 * variance)
         self._worst_gains = _reciprocals(rounding + self.l2, varied)
         # The intercept meets β only through what rounding took from the means.
@@ -113,6 +119,12 @@ class Diagonal(Preconditioner):
         """Each penalty's targets, and the factors that standardise the features for it."""
         for targets, l2 in penalty_groups(self.l2):
             yield targets, l2, np.sqrt(self._gains[1:, targets[0]])
+
+
+def _levelled(variance: Floats, rows: int) -> Floats:
+    """One scale for all but the few columns that are far from it, such as a timestamp among indicators."""
+    level = np.sort(variance, axis=0)[-1 - rows // _ROWS_PER_OUTLIER]
+    return np.asarray(np.clip(level, variance / _LARGEST, variance / _SMALLEST))
 
 
 def _reciprocals(curvatures: Floats, varied: np.ndarray) -> Floats:
