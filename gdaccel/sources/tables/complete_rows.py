@@ -17,7 +17,7 @@ from gdaccel.sources.tables.selection import Selection, unusable_error
 CACHED_BYTES = 160 << 20
 
 
-class Pass:
+class RowCounts:
     """Counts the rows of one pass, and keeps the complete ones while that is worth it."""
 
     def __init__(self, tables: Sequence[Table], fields: Sequence[Field]) -> None:
@@ -75,11 +75,11 @@ class CompleteRows:
     tables: Sequence[Table]
     fields: Sequence[Field]
     selection: Selection | None = None
-    counts: Pass | None = None
+    counts: RowCounts | None = None
 
     def __iter__(self) -> Iterator[list[Array]]:
         if self.counts is None:
-            counts = Pass(self.tables, self.fields)
+            counts = RowCounts(self.tables, self.fields)
             yield from map(counts.add, read_batches(self.tables, self.fields))
             if self.selection and (faults := counts.costly_features(self.selection)):
                 raise unusable_error(faults, self.selection.excluded)
@@ -100,7 +100,7 @@ class CompleteRows:
     def known_size(self) -> int | None:
         return None if self.counts is None else self.counts.rows
 
-    def counted(self) -> Pass:
+    def counted(self) -> RowCounts:
         if self.counts is None:
             for _ in self:
                 pass

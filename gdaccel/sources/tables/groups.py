@@ -9,7 +9,7 @@ from gdaccel.core.encoding import MISSING, Term, level_names, value_of
 from gdaccel.core.rows import Integers, spans
 from gdaccel.sources.tables.batches import Field, Labels, read_batches
 from gdaccel.sources.tables.complete_rows import CompleteRows
-from gdaccel.sources.tables.levels import is_stored_as_text
+from gdaccel.sources.tables.kinds import is_stored_as_text
 
 
 def group_codes(rows: CompleteRows, column: str) -> tuple[Integers, list[Any]]:

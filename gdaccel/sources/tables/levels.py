@@ -1,24 +1,21 @@
-"""Tells columns of numbers from columns of text, and finds the levels of those that become indicators."""
+"""Finds how the columns become features: the levels of those that become indicators, and any faults."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
-import pyarrow.compute as pc
 
 from gdaccel.core.encoding import MISSING, Encoding, Term, feature_names, level_names
 from gdaccel.sources.tables.batches import CellError, Field, Labels, read_batches
-from gdaccel.sources.tables.complete_rows import CompleteRows, Pass
-from gdaccel.sources.tables.formats.numbers import is_number, unquoted
-from gdaccel.sources.tables.formats.table import EMPTY, LISTS, NUMBERS, TEXT, UNTYPED, Table
+from gdaccel.sources.tables.complete_rows import CompleteRows, RowCounts
+from gdaccel.sources.tables.formats.table import EMPTY, LISTS, NUMBERS, TEXT, Table
+from gdaccel.sources.tables.kinds import column_kind, is_stored_as_text, number_columns
 from gdaccel.sources.tables.level_checks import identifier_fault, levels_fault, marker_fault, not_labels_fault
 from gdaccel.sources.tables.selection import Selection, unusable_error
 
 # From this many levels, a column that still has one for every other row is refused without reading on.
 _IDENTIFIER_LEVELS = 100_000
-_DIGITS = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # Once one column is refused, the search for others must not take as long as a large fit.
 _ROWS_AFTER_A_FAULT = 1 << 20
 
@@ -53,7 +50,7 @@ def find_encoding(
     """Reads every row only if some feature has levels. Those come from the rows that a fit will use."""
     faults, numbers = dict(selection.faults), {}
     for name in selection.features:
-        kind = TEXT if name in selection.categorical else _kind(tables, name)
+        kind = TEXT if name in selection.categorical else column_kind(tables, name)
         if kind in (NUMBERS, LISTS):
             numbers[name] = number_columns(tables, name)
         elif kind != TEXT:
@@ -98,26 +95,11 @@ def find_encoding(
     return encoding, CompleteRows(tables, [*map(Field.of, encoding), *outcomes], selection, counts)
 
 
-def number_columns(tables: Sequence[Table], name: str) -> list[str]:
-    """A column's name; or, if it holds lists, a name for each element of the first."""
-    for table in tables:
-        if table.column(position := table.position(name)).kind == LISTS:
-            for (cells,) in table.batches([position], (), 1 << 8):
-                if len(lengths := pc.list_value_length(cells).drop_null()):
-                    return [f"{name}[{index}]" for index in range(lengths[0].as_py() or 1)]
-    return [name]
-
-
-def is_stored_as_text(tables: Sequence[Table], name: str) -> bool:
-    """Such text may differ on purpose where its numbers are equal, as versions 1.1 and 1.10 do."""
-    return all(table.column(table.position(name)).kind == TEXT for table in tables)
-
-
 def _survey(
     tables: Sequence[Table], fields: Sequence[Field], selection: Selection, *, refused: bool
-) -> tuple[Pass, dict[str, str]]:
+) -> tuple[RowCounts, dict[str, str]]:
     """One pass, and the faults that it is sure of."""
-    counts, partial = Pass(tables, fields), False
+    counts, partial = RowCounts(tables, fields), False
     places = {at: field.levels for at, field in enumerate(fields) if isinstance(field.levels, _LevelCounts)}
     coded = {each.name: each for each in places.values()}
     for batch in read_batches(tables, fields):
@@ -143,32 +125,3 @@ def _survey(
             found[name] = fault
     most = max((coded[name].missing for name in found), default=0)
     return counts, {name: fault for name, fault in found.items() if coded[name].missing == most}
-
-
-def _kind(tables: Sequence[Table], name: str) -> str:
-    """Text is judged by its first values. A later one of the other kind is an error when it is read."""
-    kind = EMPTY
-    for table in tables:
-        stored = table.column(position := table.position(name)).kind
-        if stored == UNTYPED:
-            cells = table.first_cells(position)
-            if cells and all(map(_DIGITS.fullmatch, cells)):  # much quicker than `is_number`
-                return NUMBERS
-            values = [cell for cell in cells if unquoted(cell) not in table.missing]
-            if values := values or _first_values(table, name):
-                return TEXT if 2 * sum(map(is_number, values)) < len(values) else NUMBERS
-        elif stored == NUMBERS:
-            kind = NUMBERS
-        elif stored != EMPTY:
-            return stored
-    if kind == EMPTY and not any(read_batches(tables, [Field(name)])):
-        Pass(tables, ()).require_rows()
-    return kind
-
-
-def _first_values(table: Table, name: str) -> list[str]:
-    labels = Labels()
-    for _ in read_batches([table], [Field(name, labels)]):
-        if labels.codes:
-            break
-    return list(labels.codes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from gdaccel.core.encoding import Encoding
+from gdaccel.core.encoding import Encoding, listing
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Array, Integers
 from gdaccel.core.settings import require_choice, require_flag
@@ -104,7 +104,8 @@ class Scan:
 
     def __repr__(self) -> str:
         more = f" and {len(self._tables) - 1:,} more" * (len(self._tables) > 1)
-        model = "" if self.target is None else f": {self.target!r} on {len(self.features)} columns"
+        targets = _texts("target", self.target)
+        model = "" if self.target is None else f": {listing(targets)} on {listing(self.features)}"
         return f"<gdaccel scan of {self._tables[0].label}{more}{model}>"
 
     @property
@@ -180,7 +181,8 @@ class Scan:
     def _complete(self) -> "tuple[Encoding, CompleteRows]":
         from gdaccel.sources.tables.batches import Field
         from gdaccel.sources.tables.complete_rows import CompleteRows
-        from gdaccel.sources.tables.levels import find_encoding, number_columns
+        from gdaccel.sources.tables.kinds import number_columns
+        from gdaccel.sources.tables.levels import find_encoding
 
         targets = (number_columns(self._tables, name) for name in _texts("target", self.target))
         outcomes = [Field(name, role="target") for names in targets for name in names]
