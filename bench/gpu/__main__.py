@@ -39,7 +39,7 @@ TIMING_SECONDS = {
     "tune": 150,
 }
 
-_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "-pbench.gpu.optional"]
+_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "-pbench.gpu.plugin"]
 _WORKERS = ["-n", str(min(6, os.cpu_count() or 1))] if find_spec("xdist") else []
 # Without this, the tests would all skip and seem to pass.
 _PROBE = """
@@ -97,7 +97,7 @@ def run(command: list[str], log: IO[str], seconds: float) -> str:
     try:
         return "ok" if process.wait(seconds) == 0 else f"FAILED with status {process.returncode}"
     except subprocess.TimeoutExpired:
-        # pytest prints its failures only as it ends, so killing it at once would lose them all.
+        # An interrupt lets pytest and the sanitizer print their totals.
         os.killpg(process.pid, signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             process.wait(PARTING_SECONDS)

@@ -1,4 +1,4 @@
-"""A pytest plugin that skips what needs a library that is not installed, such as Polars or Dask."""
+"""A pytest plugin for a borrowed machine: it skips tests that lack a library, and logs failures at once."""
 
 import re
 from importlib.util import find_spec
@@ -22,3 +22,9 @@ def pytest_make_collect_report():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _skipped_if_missing((yield))
+
+
+def pytest_runtest_logreport(report):
+    # pytest lists failures as it ends, which a run that is stopped at its time limit may never reach.
+    if report.failed:
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)

@@ -166,6 +166,14 @@ def test_a_part_that_runs_out_of_time_may_still_report(tmp_path, monkeypatch):
     assert "the failures" in path.read_text()
 
 
+def test_a_failure_is_logged_even_if_pytest_never_ends(tmp_path):
+    cases = "import os\ndef test_wrong(): assert 6 * 7 == 43\ndef test_crash(): os._exit(1)\n"
+    (tmp_path / "test_cases.py").write_text(cases)
+    with (tmp_path / "log").open("w") as log:
+        command.run([*command._PYTEST, "--disable-plugin-autoload", str(tmp_path)], log, 60)
+    assert "assert (6 * 7) == 43" in (tmp_path / "log").read_text()
+
+
 @pytest.mark.parametrize(("left", "expected"), [(500, 400), (125, 25), (50, 10), (-3, 0)])
 def test_parts_share_the_time_that_is_left(left, expected):
     assert command.allowance(25, 100, left) == expected
