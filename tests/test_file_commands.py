@@ -173,7 +173,7 @@ def test_several_targets_are_fitted_and_predicted(run, targets):
     assert list(map(float, first.split(","))) == pytest.approx([4, 1.5])
 
 
-@pytest.mark.parametrize("option", ["--weights", "--l2", "--output"])
+@pytest.mark.parametrize("option", ["--weights", "--cv", "--output"])
 def test_an_option_that_takes_one_value_is_not_repeated(run, option):
     assert "more than once" in run(*FIT, option, "1", f"{option}=2", fails=True).err
 

@@ -1,6 +1,5 @@
 """What a public `cv=` argument, or a list of Accumulators, means."""
 
-from numbers import Integral
 from typing import Any
 
 from gdaccel.api.accumulator import Accumulator
@@ -8,7 +7,8 @@ from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_count
 from gdaccel.core.sums import merged
 from gdaccel.inputs.chunks import joint_schema
-from gdaccel.inputs.opening import open_labelled, open_source
+from gdaccel.inputs.matching import without_labels
+from gdaccel.inputs.opening import kind_of, open_labelled, open_source
 from gdaccel.solvers.direct.cross_validation import SummarisedFolds
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.sources.folds import ContiguousFolds, Folds, LabelledFolds, count_rows
@@ -22,7 +22,7 @@ def is_summarised(X: Any) -> bool:
 def open_folds(
     X: Any, y: Any, sample_weight: Any, backend: str | Backend, cv: Any
 ) -> Folds | SummarisedFolds:
-    has_labels = not isinstance(cv, Integral | str) and hasattr(cv, "__len__")
+    has_labels = kind_of(X) == "scan" if isinstance(cv, str) else hasattr(cv, "__len__")
     if is_summarised(X):
         if y is not None or sample_weight is not None or has_labels:
             raise TypeError(
@@ -31,7 +31,7 @@ def open_folds(
             )
         return _summarised([X] if isinstance(X, Accumulator) else X)
     if has_labels:
-        return LabelledFolds(open_labelled(X, y, sample_weight, backend, cv, "cv"))
+        return LabelledFolds(open_labelled(without_labels(X, cv), y, sample_weight, backend, cv, "cv"))
     require_count("cv", cv, 2)
     source = open_source(X, y, sample_weight, backend)
     if int(cv) > (rows := count_rows(source)):

@@ -85,7 +85,7 @@ def ridge_path(
     l2s
         Penalties ≥ 0, in any order.
     cv
-        A number of contiguous folds, or each row's fold as an array of labels.
+        A number of contiguous folds, each row's fold as an array of labels, or a scan's column of them.
 
     Examples
     --------

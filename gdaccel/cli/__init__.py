@@ -63,9 +63,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", DeprecationWarning
-            )  # between libraries, and not the user's concern
+            # These are between libraries, and not the user's concern.
+            warnings.simplefilter("ignore", DeprecationWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             app(prog_name="gdaccel")
     except _MISTAKES as error:

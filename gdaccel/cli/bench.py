@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import track
 
 from gdaccel.backends import every_backend
-from gdaccel.cli.file_options import check_figure_path, save_figure
 from gdaccel.cli.info import describe_machine
 from gdaccel.cli.output import note, print_table
+from gdaccel.cli.saving import check_figure_path, save_figure
 from gdaccel.cli.timing import Failure, Timing, time_shape
 from gdaccel.cli.workloads import JOBS
 from gdaccel.core.memory import require_bytes
@@ -33,7 +33,8 @@ _LABELS = 2
 _TERMINAL_TABLES = slice(_LABELS, 7), slice(7, None)
 _KEY = (
     "The formula is the job written out in the backend's library, on the same device. "
-    "Errors are relative to a float64 reference."
+    "Errors are relative to a float64 reference. "
+    "Ratios are speed-ups: above 1×, the row's backend is faster than the formula, or than the NumPy backend."
 )
 
 

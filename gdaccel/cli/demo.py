@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 import gdaccel as gd
-from gdaccel.cli.file_options import check_figure_path, save_figure
 from gdaccel.cli.output import note, print_table
+from gdaccel.cli.saving import check_figure_path, save_figure
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.rows import Floats
 

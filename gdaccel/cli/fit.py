@@ -16,14 +16,13 @@ from gdaccel.cli.file_options import (
     NoHeader,
     Separator,
     TextEncoding,
-    check_figure_path,
-    check_outputs,
     read_options,
-    save_figure,
 )
 from gdaccel.cli.fit_by import check_by_options, write_fits
 from gdaccel.cli.fit_report import json_report
 from gdaccel.cli.output import note
+from gdaccel.cli.penalties import Penalties
+from gdaccel.cli.saving import check_figure_path, check_outputs, save_figure
 from gdaccel.core.encoding import feature_names
 from gdaccel.core.protocols import Backend
 from gdaccel.core.settings import require_choice
@@ -33,6 +32,7 @@ from gdaccel.sources.tables.files import find_files
 from gdaccel.sources.tables.scan import Scan
 
 _LIST = "Repeat the option, or separate names with commas or spaces."
+_SEVERAL = "Of several, cross-validation chooses one for each target."
 # Up to these sizes, compiled kernels save less time than one process takes to load them.
 _SMALL_BYTES, _SMALL_VALUES = 1 << 25, 1 << 22
 
@@ -51,8 +51,12 @@ def fit(
     weights: Annotated[str | None, typer.Option(help="The column of sample weights.")] = None,
     solver: Annotated[str, typer.Option(help=", ".join(SOLVERS))] = "auto",
     backend: Annotated[str, typer.Option(help="numpy, cupy or jax")] = "numpy",
-    l2: Annotated[float, typer.Option(help="The ridge penalty.")] = 0.0,
-    l1: Annotated[float, typer.Option(help="The lasso penalty.")] = 0.0,
+    l2: Annotated[list[float] | None, typer.Option(help=f"The ridge penalty. {_SEVERAL}")] = None,
+    l1: Annotated[list[float] | None, typer.Option(help=f"The lasso penalty. {_SEVERAL}")] = None,
+    cv: Annotated[
+        str | None,
+        typer.Option(help="The number of contiguous folds (5 by default), or the column that labels them."),
+    ] = None,
     positive: Annotated[bool, typer.Option("--positive", help="Allow no negative coefficient.")] = False,
     cov: Annotated[
         str | None, typer.Option(help="Standard errors: classical (the default), HC0 to HC3, or cluster.")
@@ -78,8 +82,10 @@ def fit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Fit a linear model to files, and print its summary."""
+    penalties = Penalties(l2 or [0.0], l1 or [0.0], positive, cv)
     if by is not None:
         check_by_options(context, output)
+    penalties.check(solver)
     cov = _covariance(cov, groups)
     paths = find_files(files)
     check_outputs([output, plot], paths)
@@ -93,19 +99,19 @@ def fit(
     if len(labels) > 2:
         raise ValueError(f"--groups takes one column or two, not {len(labels)}")
     outcome = targets[0] if len(targets) == 1 else targets
-    options = {"features": listed or None, "categorical": declared, "weights": weights, **reading}
-    data = gd.scan(paths, outcome, exclude=excluded, **options)
+    columns = {"features": listed or None, "exclude": excluded, "categorical": declared, "weights": weights}
+    data = without_labels(gd.scan(paths, outcome, **columns, **reading), penalties.folds)
     if by is not None:
         data = without_labels(data, by)
-        write_fits(data, by, backend, l2, output, as_json)
+        write_fits(data, by, backend, penalties.l2s[0], output, as_json)
         return _note_losses_and_files(data, output)
-    set_aside = [name for name in labels if not listed and _is_feature_by_default(data, name, declared)]
-    if set_aside:
-        data = gd.scan(paths, outcome, exclude=[*excluded, *set_aside], **options)
+    all_features = data.features
+    for name in labels:
+        if data.find_column(name) is None:
+            data.group_codes(name)  # fails before the fit, with the nearest name
+        data = without_labels(data, name)
     runner = _runner(backend, solver, paths, data)
-    model = gd.solve(
-        data, solver=solver, backend=runner, l2=l2, l1=l1, bounds=(0, None) if positive else None
-    )
+    model = penalties.fit(data, solver, runner)
     if cov == "classical" and model._statistics is not None and not model._statistics.is_rough:
         summary = model.summary()
     else:
@@ -115,7 +121,7 @@ def fit(
     if plot is not None:
         save_figure(gd.plot({"fit" if solver == "auto" else solver: model}), plot)
     print(json.dumps(json_report(model, summary, data), indent=2, allow_nan=False) if as_json else summary)
-    for name in set_aside:
+    for name in (name for name in all_features if name not in data.features):
         note(f"{name!r} labels the clusters, and is not a feature. Name it in --features to use it as both.")
     _note_losses_and_files(data, output, plot)
 
@@ -135,12 +141,6 @@ def _covariance(cov: str | None, groups: list[str] | None) -> str:
     if (cov == "cluster") != bool(groups):
         raise ValueError("--cov cluster and --groups go together")
     return cov
-
-
-def _is_feature_by_default(data: Scan, name: str, declared: list[str]) -> bool:
-    if (column := data.find_column(name)) is None:
-        data.group_codes(name)  # fails at once, with the nearest name
-    return column in data.features and column not in map(data.find_column, declared)
 
 
 def _runner(backend: str, solver: str, paths: list[Path], data: Scan) -> str | Backend:

@@ -15,10 +15,10 @@ from gdaccel.sources.tables.scan import Scan
 if TYPE_CHECKING:
     import pyarrow
 
-_DATA_OPTIONS = (
-    "files target features exclude categorical weights decimal separator no_header encoding missing"
-)
-_OWN_OPTIONS = "by backend l2 output as_json"
+_ALLOWED_OPTIONS = {
+    "files", "target", "features", "exclude", "categorical", "weights", "decimal", "separator", "no_header",
+    "encoding", "missing", "by", "backend", "l2", "output", "as_json",
+}  # fmt: skip
 _IMPLIED = (("solver", "normal"), ("solver", "auto"), ("cov", "classical"))
 _SUFFIXES = ("", ".csv", ".parquet", ".json")
 # A spreadsheet would run such a text as a formula. A signed number is none.
@@ -29,10 +29,12 @@ def check_by_options(context: Any, output: Path | None) -> None:
     for option in context.command.params:
         is_given = context.get_parameter_source(option.name).name != "DEFAULT"
         is_harmless = (option.name, context.params[option.name]) in _IMPLIED
-        if is_given and not is_harmless and option.name not in f"{_DATA_OPTIONS} {_OWN_OPTIONS}".split():
+        if is_given and not is_harmless and option.name not in _ALLOWED_OPTIONS:
             raise ValueError(
                 f"{option.opts[0]} does not go with --by, whose fits are exact, with classical errors"
             )
+    if len(context.params["l2"] or ()) > 1:
+        raise ValueError("with --by, --l2 takes one value")
     if output is not None and output.suffix.lower() not in _SUFFIXES:
         raise ValueError(
             f"with --by, --output is a table: name it *.csv, *.parquet or *.json, not *{output.suffix}"
@@ -47,13 +49,8 @@ def write_fits(data: Scan, by: str, backend: str, l2: float, output: Path | None
     columns = {name: labels, **fits._columns(taken=(name,))}
     table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
     suffix = "" if output is None else output.suffix.lower()
-    write = (
-        _write_parquet
-        if suffix == ".parquet"
-        else _write_json
-        if as_json or suffix == ".json"
-        else _write_csv
-    )
+    writers = {".parquet": _write_parquet, ".json": _write_json}
+    write = writers.get(suffix, _write_json if as_json else _write_csv)
     with nullcontext(sys.stdout.buffer) if output is None else whole_file(output) as file:
         write(table, file)
         file.flush()

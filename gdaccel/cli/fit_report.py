@@ -44,7 +44,7 @@ def _one_target(
             for name in ("r_squared", "adj_r_squared", "residual_std", "f", "f_p")
         },
         "df_residual": None if freedom is None else int(freedom),
-        "loss": number(model.loss),
+        **{name: number(getattr(model, name)) for name in ("l2", "l1", "loss")},
         "rank": model.rank,
         "converged": model.converged,
         "epochs": model.epochs,

@@ -19,6 +19,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, label
         table.add_column(heading, justify="left" if position < labels else "right", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
-        table
-    )
+    width = None if sys.stdout.isatty() else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

@@ -18,10 +18,10 @@ from gdaccel.cli.file_options import (
     NoHeader,
     Separator,
     TextEncoding,
-    check_outputs,
     read_options,
 )
 from gdaccel.cli.output import note
+from gdaccel.cli.saving import check_outputs
 from gdaccel.core.rows import Floats
 from gdaccel.inputs.mapping import map_scan
 from gdaccel.inputs.matching import model_encoding

@@ -89,7 +89,7 @@ def _values(series: Any, label: str) -> NDArray[Any]:
         )
         raise TypeError(
             f"{label} holds {dtype} values; convert or encode them as numbers, "
-            "or pass gd.scan(frame, target=...), which turns text into indicators"
+            "or pass gd.scan(frame, target=...), which turns text into indicators and lists into features"
         )
     if dtype.is_decimal() or dtype in _TOO_WIDE:
         return unrounded_column(series.cast(nw.Float64).to_numpy(), series.to_list, label)

@@ -2,8 +2,10 @@
 
 import html
 import math
+import re
 import textwrap
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from gdaccel.core.rows import Floats
 _NOTE_WIDTH = 100
 _SMALLEST_P = 1e-300
 _MOST_LEVELS, _SHOWN_LEVELS = 60, 5
+_ELEMENT = re.compile(r"\[\d+\]$")
 _ABRIDGED = "To list every level, use summary.to_frame(), or --json on the command line."
 # Each figure's heading, and its most significant digits.
 _ESTIMATES = {"estimate": ("estimate", 7), "optimum": ("optimum", 7)}
@@ -82,15 +85,19 @@ def _notes(contents: Contents) -> list[str]:
 
 
 def _listed_rows(contents: Contents) -> Iterator[tuple[int, str]]:
-    """Each row's position in θ. A remark stands for the rest of a long category."""
-    terms = [(term.column, len(term.features)) for term in contents.encoding or ()]
+    """Each row's position in θ. A remark stands for the rest of a long category or list."""
+    terms = [
+        (column, sum(len(term.features) for term in own))
+        for column, own in groupby(contents.encoding or (), lambda term: _ELEMENT.sub("[]", term.column))
+    ]
     first = len(contents.names) - sum(width for _, width in terms)
     yield from ((position, "") for position in range(first))
     for column, width in terms:
         shown = width if width <= _MOST_LEVELS else _SHOWN_LEVELS
         yield from ((position, "") for position in range(first, first + shown))
         if shown < width:
-            yield first + shown, f"{width - shown:,} more levels of {_printable(column)}"
+            noun = "elements" if column.endswith("[]") else "levels"
+            yield first + shown, f"{width - shown:,} more {noun} of {_printable(column.removesuffix('[]'))}"
         first += width
 
 
