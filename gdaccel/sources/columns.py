@@ -10,6 +10,7 @@ from gdaccel.core.protocols import Backend, Schema, Source, State
 from gdaccel.core.rows import Array, Columns, Integers, Rows
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import S, merged
+from gdaccel.sources.folds import JoinedPieces
 from gdaccel.sources.memory import MemorySource
 
 # The columns of a dense array are copied this many values at a time.
@@ -26,6 +27,8 @@ def select_columns(source: Source, columns: Integers) -> Source:
         feature_names=names and tuple(names[column] for column in columns),
         encoding=None,
     )
+    if isinstance(source, JoinedPieces):
+        return JoinedPieces([select_columns(piece, columns) for piece in source.pieces])
     if isinstance(source, MemorySource) and _block_rows(source.rows, columns) >= source.size:
         rows = source.fold(lambda _, rows, __: next(_narrowed(rows, columns)), source.rows)
         return MemorySource(source.backend, schema, rows)

@@ -6,9 +6,11 @@ from itertools import pairwise
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from gdaccel.core.protocols import Backend, Schema, Source, State
-from gdaccel.core.rows import Integers, Rows, spans
+from gdaccel.core.rows import Integers, Rows, is_native_float, spans
+from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import S, merged
 from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
@@ -112,8 +114,14 @@ class JoinedPieces:
             state = piece.fold(step, state)
         return state
 
-    def resident(self, *, random_access: bool) -> "JoinedPieces":
-        return self
+    def resident(self, *, random_access: bool) -> Source:
+        """Sparse pieces on the host are copied into one, since each pass has a cost for every column."""
+        held = [piece.rows for piece in self.pieces if isinstance(piece, MemorySource) and piece.rows.on_host]
+        if not self.schema.sparse or len(held) < len(self.pieces) or not is_native_float(held[0].Y):
+            return self
+        X = SparseMatrix.from_scipy(sparse.vstack([rows.X.to_scipy() for rows in held], format="csr"))
+        w = np.concatenate([rows.w for rows in held]) if self.schema.weighted else None
+        return MemorySource(self.backend, self.schema, Rows(X, np.concatenate([rows.Y for rows in held]), w))
 
 
 def _pieces(codes: Integers, count: int, width: int) -> Iterator[tuple[int, slice | Integers]]:

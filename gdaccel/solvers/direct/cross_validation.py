@@ -126,7 +126,7 @@ def split_sources(folds: Folds) -> Iterator[tuple[Source, Source]]:
     require_two_folds(len(pieces))
     for held_out in pieces:
         others = [piece for fold in pieces if fold is not held_out for piece in fold]
-        yield JoinedPieces(others), JoinedPieces(held_out)
+        yield JoinedPieces(others).resident(random_access=False), JoinedPieces(held_out)
 
 
 def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path, threaded: bool) -> Validation:

@@ -13,7 +13,8 @@ from gdaccel.backends.numpy.lasso import cholesky
 from gdaccel.backends.numpy.lasso.cholesky import add_multiple, dot
 from gdaccel.core.rows import Array, Floats
 
-_MOST_FREE = 1024
+# Past these, BLAS's block updates are the quicker: for one fit, and along a path, where each step is short.
+_MOST_FREE, _MOST_FREE_ON_PATH = 1024, 2048
 _FEWEST_FREED = 4
 # A column with a smaller squared pivot nearly depends on the free ones, and may only be exchanged for one.
 _CLEAR_PIVOT = 1e-7
@@ -53,7 +54,11 @@ def follow(
         under which a tie needs no closer look.
     """
     n, length = vectors.shape
-    most = min(n if penalties[:, 1].any() else length + 1, n, _MOST_FREE)
+    most = min(
+        n if penalties[:, 1].any() else length + 1,
+        n,
+        _MOST_FREE if len(penalties) == 1 else _MOST_FREE_ON_PATH,
+    )
     x, reports = np.empty((len(penalties), n)), np.empty((3, len(penalties)))
     x[0] = start
     work = np.empty((most, most + 8)), np.zeros((2, n), np.int64), np.zeros((7, max(n, length)))
@@ -125,7 +130,11 @@ def _descend(
         for i in range(size):
             step[i] = -slope[free[i]]
         cholesky.solve(L, step, size)
-        length, steepest, steps, was_free = 1.0, 0.0, steps + 1, size
+        fall, surplus, steepest, steps, was_free = 0.0, 0.0, 0.0, steps + 1, size
+        for i in range(size):
+            fall -= slope[free[i]] * step[i]
+            surplus += excess * table[2, free[i]] * step[i] * step[i]
+        length = fall / (fall - surplus) if 0 < 2 * surplus < fall else 1.0  # the best along this line
         for i in range(size):
             room = abs(_end(table, free[i], side[free[i]], step[i] > 0, l1) - x[free[i]])
             if room < length * abs(step[i]):

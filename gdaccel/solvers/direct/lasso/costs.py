@@ -9,7 +9,6 @@ from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import Moments, matrices_bytes
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.penalty import Penalty
-from gdaccel.sources.folds import JoinedPieces
 from gdaccel.sources.memory import MemorySource
 
 # Up to these widths, the Gram matrix of all the columns takes less time than a working set's passes.
@@ -18,7 +17,8 @@ _MOST_TALL_FEATURES = 800
 _MOST_SPARSE_FEATURES = 1024
 # Where the fit may keep most columns, or each read is slow, it is worth making while its algebra is quick.
 _MOST_FACTORED_FEATURES = 4096
-_MOST_WIDE_PATH_VALUES = 1 << 23
+# A path makes hundreds of fits, so larger moments repay it: a Gram matrix, or wide data's rows made dense.
+_MOST_PATH_FEATURES, _MOST_WIDE_PATH_VALUES, _MOST_SPARSE_PATH_VALUES = 2048, 1 << 23, 1 << 21
 # Past this share of tall data's columns, copying them out costs as much as multiplying them all.
 _MOST_SELECTED = 0.2
 # A smaller job does not repay loading Numba. BLAS is the quicker at factoring a larger start.
@@ -36,8 +36,13 @@ _MOST_PASSES = 100_000
 
 def path_suits_moments(source: Source) -> bool:
     """Whether a path should come from the moments of all the columns, which for wide data are its rows."""
-    n, m = source.schema.features, source.size or 0
-    is_small = is_wide(source) and not source.schema.sparse and m * n <= _MOST_WIDE_PATH_VALUES
+    n, is_sparse = source.schema.features, source.schema.sparse
+    if is_wide(source):
+        is_small = (source.size or 0) * n <= (
+            _MOST_SPARSE_PATH_VALUES if is_sparse else _MOST_WIDE_PATH_VALUES
+        )
+    else:
+        is_small = n <= _MOST_PATH_FEATURES
     return is_small or not working_set_limit(source, expects_few=False)
 
 
@@ -65,7 +70,7 @@ def descended_columns(source: Source, rows: int, support: int, penalty: Penalty)
     """How many columns to copy for coordinate descent; 0 if it does not suit the problem."""
     n, length = source.schema.features, source.schema.row_length
     if length is not None:
-        in_memory = isinstance(source, MemorySource | JoinedPieces)
+        in_memory = isinstance(source, MemorySource)
         return n if in_memory or rows * length <= _MOST_GATHERED_ENTRIES else 0
     # Without l1, it spreads the fit over far more columns than there are rows.
     if not (is_wide(source) and penalty.l1.all()):

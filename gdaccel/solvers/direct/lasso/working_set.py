@@ -66,12 +66,13 @@ class _WorkingSet:
         self.fewest_added = int(_FEWEST_ADDED * len(beta) ** 0.5)
         self.columns: Integers = np.arange(len(beta))
         self._move_to(beta)
+        self.must_factor = False
         self._inner: Optimiser | MatrixFree | None = None
         self._descent: tuple[Integers, CoordinateDescent] | None = None
 
     def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
         """θ in the user's units, and its loss."""
-        lowest, may_descend, must_factor = np.inf, True, False
+        lowest, may_descend = np.inf, True
         if not isinstance(self._inner, Optimiser):  # nothing else is quicker for having been used
             has_descended = self._descend(penalty)
             self._revise(penalty, has_descended)
@@ -82,7 +83,8 @@ class _WorkingSet:
                 own, loss = self._inner.fit(penalty.on_columns(self.columns), goal)
             except TooSlowError:
                 self._move_to(self._inner.beta)
-                self._revise(penalty, is_near=True, prune=False, must_factor=(must_factor := True))
+                self.must_factor = True  # for any later penalty too, since those are smaller
+                self._revise(penalty, is_near=True, prune=False)
                 continue
             self._move_to(own[1:])
             violation = self._violation(penalty)
@@ -95,7 +97,7 @@ class _WorkingSet:
             if wanted > self.most_columns:
                 raise TooManyColumnsError
             has_descended = may_descend and wanted > len(self.columns) and self._descend(penalty)
-            self._revise(penalty, has_descended, loss[0] < lowest * (1 - _PROGRESS), must_factor)
+            self._revise(penalty, has_descended, loss[0] < lowest * (1 - _PROGRESS))
             lowest, may_descend = min(lowest, loss[0]), may_descend and not has_descended
 
     def _descend(self, penalty: Penalty) -> bool:
@@ -144,7 +146,7 @@ class _WorkingSet:
         descent.move_to(self.beta[self.columns])
         self._move_to(descent.minimise(penalty.on_columns(self.columns), steepest, tolerances))
 
-    def _revise(self, penalty: Penalty, is_near: bool, prune: bool = True, must_factor: bool = False) -> None:
+    def _revise(self, penalty: Penalty, is_near: bool, prune: bool = True) -> None:
         """Keeps the support, and adds as many columns again; or fewer, if β is near the optimum."""
         n, moments, kept = len(self.beta), self.moments, penalty.projected(self.beta)[:, 0] != 0
         added = int(kept.sum())
@@ -156,7 +158,7 @@ class _WorkingSet:
         if size > self.most_columns:
             raise TooManyColumnsError
         self._inner = None
-        passes = 0 if must_factor else passes_worth_trying(self.source, moments, min(size, n), penalty)
+        passes = 0 if self.must_factor else passes_worth_trying(self.source, moments, min(size, n), penalty)
         # With no good start, passes over all the columns cost less than a fit for each set.
         source = self._select(penalty, kept, n if passes and not is_near else size)
         if passes:
