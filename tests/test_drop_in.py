@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,6 +37,20 @@ def both(name, **options):
 def test_l1_estimators(rng, name, shape, targets, fit_intercept, positive):
     options = TIGHT | {"alpha": 0.4, "fit_intercept": fit_intercept, "positive": positive}
     assert_same(name, options, *data(rng, *shape, targets), ["dual_gap_"], rtol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (400, 30), (12, 420)])
+@pytest.mark.parametrize("positive", [False, True])
+def test_the_duality_gap_is_measured(rng, shape, positive):
+    X, y, _ = data(rng, *shape)
+    model = estimators.ElasticNet(0.1, positive=positive).fit(X, y)
+    assert 0 <= model.dual_gap_ < 1e-11 * y.var()
+    assert_allclose(model.solution_._gradient[:, 0], (model.predict(X) - y) @ X / len(y), atol=1e-10)
+    # The same fit is not optimal for half of its l1, and the gap must bound by how much.
+    fit = model.solution_
+    model.solution_ = replace(fit, l1=0.025, loss=fit.loss - 0.025 * abs(fit.coef).sum())
+    least = gd.solve(X, y, l1=0.025, l2=0.05, bounds=fit.bounds).loss
+    assert 0 < model.solution_.loss - least <= model.dual_gap_ < model.solution_.loss
 
 
 @pytest.mark.parametrize(

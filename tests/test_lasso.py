@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 
 import gdaccel as gd
 from gdaccel.cli.workloads import make_table
-from gdaccel.solvers.direct.lasso import fit, working_set
+from gdaccel.solvers.direct.lasso import costs, fit, working_set
 from tests.optimality import (
     KINDS,
     assert_optimal,
@@ -41,8 +41,9 @@ def assert_fit_is_optimal(X, y, found, *, w=None, tolerance=1e-11):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("route", ["moments", "accumulator", "working set", "matrix-free"])
+@pytest.mark.parametrize("route", ["moments", "compiled", "accumulator", "working set", "matrix-free"])
 def test_random_problems_are_solved_exactly(kind, route, monkeypatch):
+    monkeypatch.setattr(costs, "_COMPILED_VALUES", 0 if route == "compiled" else np.inf)
     if route in ("working set", "matrix-free"):
         monkeypatch.setattr(fit, "working_set_limit", lambda *_, **__: np.inf)
     if route == "matrix-free":
@@ -111,6 +112,27 @@ def test_the_support_of_wide_data_reaches_its_rank(rng):
     found = gd.solve(X, y, l1=1e-7)
     assert np.count_nonzero(found.coef) == 49
     assert_fit_is_optimal(X, y, found)
+
+
+@pytest.mark.parametrize("copied", ["dense", "sparse", "a few columns"])
+@pytest.mark.parametrize("settings", [{}, {"l2": 0.01, "bounds": (-0.2, None), "fit_intercept": False}])
+def test_coordinate_descent_finds_the_support_for_one_exact_solve(rng, monkeypatch, copied, settings):
+    X, w = (1 + rng.standard_normal((100, 900))) * (rng.random((100, 900)) < 0.2), rng.random(100)
+    y, starts, solve = 5 + X[:, :30].sum(axis=1) + rng.standard_normal(100), [], working_set.Optimiser.fit
+    monkeypatch.setattr(
+        working_set.Optimiser,
+        "fit",
+        lambda self, *rest: starts.append(self.beta.copy()) or solve(self, *rest),
+    )
+    if copied == "a few columns":
+        monkeypatch.setattr(costs, "_MOST_WHOLLY_COPIED", 0)
+        monkeypatch.setattr(costs, "_FEWEST_COPIED", 0)
+    found = gd.solve(
+        sparse.csr_array(X) if copied == "sparse" else X, y, l1=0.03, sample_weight=w, **settings
+    )
+    assert_fit_is_optimal(X, y, found, w=w)
+    assert len(starts) <= 1 + (copied == "a few columns")
+    assert abs(starts[0]).sum() == pytest.approx(abs(found.coef).sum(), rel=0.01)
 
 
 def test_a_working_set_gives_way_when_tall_data_keeps_most_columns(rng):

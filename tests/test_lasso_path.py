@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import gdaccel as gd
+from gdaccel.solvers.direct.lasso import selection
 from tests.optimality import KINDS, assert_optimal, awkward_table, largest_l1, random_bounds
 from tests.oracles import conditioned, scaled_error
 
@@ -26,7 +27,7 @@ def held_out_losses(X, y, labels, l1s, w, **settings):
 @pytest.mark.parametrize("count", [5, 30], ids=["short", "compiled"])
 def test_every_fit_on_a_path_is_optimal(kind, count):
     rng = np.random.default_rng(KINDS.index(kind))
-    for m, n in ((100, 6), (60, 25), (15, 25)):
+    for m, n in ((100, 6), (60, 25), (15, 25), (12, 70)):
         X, y = awkward_table(rng, kind, m, n)
         bounds, share, centred = random_bounds(rng, X), rng.choice([0, 0, 0.5]), bool(rng.random() < 0.7)
         path = gd.lasso_path(X, y, count, cv=2, bounds=bounds, l2_per_l1=share, fit_intercept=centred)
@@ -34,6 +35,18 @@ def test_every_fit_on_a_path_is_optimal(kind, count):
             assert_optimal(X, y, coef, intercept if centred else None, l1=l1, l2=share * l1, bounds=bounds)
 
 
+@pytest.fixture(params=[True, False], ids=["moments", "working sets"])
+def either_method(request, monkeypatch):
+    monkeypatch.setattr(selection, "path_suits_moments", lambda _: request.param)
+
+
+def test_a_column_far_from_its_threshold_can_join_at_the_next_penalty():
+    X = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    path = gd.lasso_path(X, X @ [3, 1], [100] * 19 + [0.5], cv=None)
+    np.testing.assert_allclose(path.coefs[-1], [2.5, 0.5])
+
+
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("shape", [(80, 6), (30, 450)])
 def test_a_count_runs_from_no_coefficient_to_a_thousandth(rng, shape):
     X, y = awkward_table(rng, "plain", *shape)
@@ -45,7 +58,7 @@ def test_a_count_runs_from_no_coefficient_to_a_thousandth(rng, shape):
 
 
 @pytest.mark.parametrize(("n", "convert"), [(6, np.asarray), (450, np.asarray), (450, sparse.csr_array)])
-def test_losses_are_those_of_separate_fits(rng, n, convert):
+def test_losses_are_those_of_separate_fits(rng, either_method, n, convert):
     X, y = awkward_table(rng, "plain", 45, n)
     Y, w, labels = np.column_stack([y, X[:, 0]]), rng.random(45), rng.integers(3, size=45)
     l1s, settings = [0.3, 0.05, 1.0], {"l2": 0.01, "bounds": (-1, None)}
@@ -59,11 +72,10 @@ def test_losses_are_those_of_separate_fits(rng, n, convert):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(path)).coefs, path.coefs)
 
 
-@pytest.mark.parametrize("n", [5, 420])
-def test_a_path_reads_dask_and_files(rng, tmp_path, n):
+def test_a_path_reads_dask_and_files(rng, tmp_path, either_method):
     from dask.array import from_array
 
-    X, y = awkward_table(rng, "plain", 24, n)
+    X, y = awkward_table(rng, "plain", 24, 30)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "rows.parquet")
     expected = gd.lasso_path(X, y, [0.5, 0.1], cv=3).fold_loss
     for data in ((from_array(X, (10, -1)), from_array(y, 10)), (gd.scan(tmp_path / "rows.parquet", "y"),)):

@@ -8,6 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 import gdaccel as gd
+from gdaccel.core.rows import Floats
 from gdaccel.core.settings import require_number
 from gdaccel.estimators.base import Penalty, Regressor, bounds_for, elastic_net
 from gdaccel.estimators.inputs import Data
@@ -18,17 +19,34 @@ class L1Model(Regressor):
     """What the lasso and the elastic net share with their cross-validated forms."""
 
     positive: bool
-    dual_gap_: Any
     n_iter_: Any
+
+    @property
+    def dual_gap_(self) -> Any:
+        """A bound on how far J is above its minimum, for each target. Computed when asked for."""
+        gaps = _duality_gaps(self.solution_)
+        return float(gaps[0]) if len(gaps) == 1 else gaps
 
     def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
         return elastic_net(alpha, l1_ratio) | {"bounds": bounds_for(self.positive)}
 
     def _adopt(self, X: Any, data: Data, solution: gd.Solution, *, continuing: bool = False) -> None:
         super()._adopt(X, data, solution, continuing=continuing)
-        # The optimality conditions are solved as equations, which leaves no duality gap to measure.
-        gap, steps, k = 0.0 if solution.converged else np.nan, max(solution.epochs, 1), data.targets
-        self.dual_gap_, self.n_iter_ = (gap, steps) if k == 1 else (np.full(k, gap), [steps] * k)
+        steps = max(solution.epochs, 1)
+        self.n_iter_ = steps if data.targets == 1 else [steps] * data.targets
+
+
+def _duality_gaps(fit: gd.Solution) -> Floats:
+    """The dual point is the residuals, shrunk until it is feasible. That takes an l1 above zero."""
+    beta = fit.coef.reshape(len(fit.coef), -1)
+    if fit._gradient is None or not np.all(fit.l1):
+        return np.full(beta.shape[1], 0.0 if fit.converged else np.nan)
+    gradient, lasso = fit._gradient + fit.l2 * beta, fit.l1 * abs(beta).sum(axis=0)
+    steepest = (abs(gradient) if fit.bounds is None else -gradient).max(axis=0)
+    share = fit.l1 / np.maximum(steepest, fit.l1)
+    return np.maximum(
+        (1 - share) ** 2 * (fit.loss - lasso) + lasso + share * (gradient * beta).sum(axis=0), 0
+    )
 
 
 class ElasticNet(MultiOutputMixin, L1Model):
@@ -44,7 +62,8 @@ class ElasticNet(MultiOutputMixin, L1Model):
     Attributes
     ----------
     coef_, sparse_coef_, intercept_, n_features_in_, feature_names_in_ : as in scikit-learn
-    n_iter_, dual_gap_ : 1 and 0, for each target
+    n_iter_ : 1, for each target
+    dual_gap_ : the duality gap, which is only rounding; 0 with no l1, where it is not measured
     solution_ : the `gdaccel.Solution`
     """
 

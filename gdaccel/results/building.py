@@ -41,6 +41,7 @@ def solution_of(problem: Problem, fit: Fit) -> Solution:
         _sketch=LossSurface.of(moments or problem.moments) if problem.features == 1 else None,
         _intercept_low=None if moments is None else _intercept_low(moments, fit.theta),
         _float32_target=schema.float32_target,
+        _gradient=fit.gradient,
     )
 
 

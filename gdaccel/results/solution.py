@@ -66,6 +66,7 @@ class Solution(Versioned):
     _encoding: Encoding | None = field(default=None, repr=False)
     _intercept_low: Floats | None = field(default=None, repr=False)
     _float32_target: bool = field(default=False, repr=False)
+    _gradient: Floats | None = field(default=None, repr=False)  # as `Fit`'s, for a duality gap
 
     @property
     def coef(self) -> Floats:

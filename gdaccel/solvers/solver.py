@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     factorisation: Factorisation | None = None  # from a direct solver, for the rank and the standard errors
     warning: str | None = None  # why the run ended short of its tolerance
     moments: Moments | None = None  # from a direct solver that factors only some of the columns
+    gradient: Floats | None = None  # from the same: of the unpenalised loss, for β
 
     @classmethod
     def ending(cls, history: History, converged: bool | None, warning: str | None = None) -> "Fit":

@@ -36,6 +36,7 @@ class Followed(NamedTuple):
     variance: Floats  # of the residuals
     condition: Floats  # how much the solution magnifies the covariances' rounding
     is_clear: Array  # whether no coefficient is within rounding of being freed or held
+    gradient: Floats  # of the unpenalised loss, at the last of them
 
 
 def follow(
@@ -61,9 +62,10 @@ def follow(
     )
     x, reports = np.empty((len(penalties), n)), np.empty((3, len(penalties)))
     x[0] = start
-    work = np.empty((most, most + 8)), np.zeros((2, n), np.int64), np.zeros((7, max(n, length)))
-    solved = _follow(vectors, is_root, table, penalties, limits, x, reports, *work)
-    return Followed(x[: solved + 1], reports[0, :solved], reports[1, :solved], reports[2, :solved] > 0)
+    L, lists, work = np.empty((most, most + 8)), np.zeros((2, n), np.int64), np.zeros((7, max(n, length)))
+    solved = _follow(vectors, is_root, table, penalties, limits, x, reports, L, lists, work)
+    variance, condition, is_clear = reports[:, :solved]
+    return Followed(x[: solved + 1], variance, condition, is_clear > 0, work[0, :n])
 
 
 @subroutine

@@ -53,6 +53,7 @@ class Minimum(NamedTuple):
     """Sizes are in standardised units. Arrays may have a last axis of k."""
 
     beta: Floats
+    gradient: Floats  # of the unpenalised loss
     variance: Any  # of the residuals
     distance: Any  # from the anchor
     condition: Any  # of the free coefficients' Hessian
@@ -90,8 +91,9 @@ class ActiveSet:
                 len(self.factor.columns) ** 0.5 if hessian.moments.is_rough else 1
             )
             if self.factor.by_qr or condition * hessian.moments.rounding <= limit:
-                distance = _norm(self.moved * hessian.deviation)
-                return Minimum(self._snapped() / scale, self._variance(), distance, condition, is_doubtful)
+                distance = norm(self.moved * hessian.deviation)
+                beta, gradient = self._snapped() / scale, self.gradient * scale
+                return Minimum(beta, gradient, self._variance(), distance, condition, is_doubtful)
             self._switch_to_qr()
 
     def _run_rounds(self) -> bool:
@@ -130,7 +132,7 @@ class ActiveSet:
     def _tolerance(self) -> Floats:
         """The rounding in each coefficient's gain."""
         hessian, penalty = self.hessian, self.penalty
-        error = self.anchor.error + hessian.moments.rounding * _norm(self.moved * hessian.deviation)
+        error = self.anchor.error + hessian.moments.rounding * norm(self.moved * hessian.deviation)
         return error * hessian.deviation + _PENALTY_ROUNDING * (penalty.l1 + abs(penalty.gradient(self.x)))
 
     def _variance(self) -> float:
@@ -201,12 +203,12 @@ class ActiveSet:
         x, free = self.x.copy(), self.factor.columns
         low, high = (end[free] for end in self.penalty.interval(x > 0))
         nearest = np.where(x[free] - low < high - x[free], low, high)
-        near = _PENALTY_ROUNDING * self.penalty.l1[free] + _COEFFICIENT_ROUNDING * _norm(x)
+        near = _PENALTY_ROUNDING * self.penalty.l1[free] + _COEFFICIENT_ROUNDING * norm(x)
         x[free] = np.where(abs(x[free] - nearest) <= near, nearest, x[free])
         return x
 
 
-def _norm(vector: Floats) -> float:
+def norm(vector: Floats) -> float:
     """Unlike BLAS's, it wakes no threads."""
     return float(np.einsum("i,i", vector, vector)) ** 0.5
 

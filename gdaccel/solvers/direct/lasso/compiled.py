@@ -1,11 +1,16 @@
 """The compiled active-set method: when to use it, and how far to trust it."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.direct.lasso.active_set import TIED, Minimum
+from gdaccel.solvers.direct.lasso.active_set import TIED, Minimum, norm
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.penalty import Penalty
+
+if TYPE_CHECKING:
+    from gdaccel.backends.numpy.lasso.active_set import Followed
 
 # The largest error, as rounding × condition number, to accept from an R factor's Gram matrix.
 SQUARED_ROOT_ERROR = 1e-8
@@ -28,8 +33,24 @@ class CompiledActiveSet:
         noise = hessian.noise[moments.varied].max(initial=1e-99)
         self.most_condition = min(error / moments.rounding, noise**-2)
 
-    def follow(self, target: int, penalties: Floats, beta: Floats) -> tuple[Minimum, Floats]:
-        """The minima for as many rows (l1, l2) as it can solve in turn from β; and the β where it stopped."""
+    def minimise(self, target: int, l1: float, beta: Floats) -> Minimum | None:
+        """None if it failed or is in doubt. Either way, `beta` is moved to where it stopped."""
+        hessian, found = self.hessian, self._run(target, np.array([[l1, self.hessian.l2]]), beta)
+        beta[:] = found.x[0] / hessian.scale
+        if not found.is_clear.any():
+            return None
+        distance, gradient = norm(found.x[0] * hessian.deviation), found.gradient * hessian.scale
+        return Minimum(beta.copy(), gradient, found.variance[0], distance, found.condition[0], False)
+
+    def follow(self, target: int, penalties: Floats, beta: Floats) -> tuple[Floats, Floats]:
+        """For as many rows (l1, l2) as it can solve in turn, β and the condition numbers.
+
+        If that is not all of them, there is one more β: where it stopped.
+        """
+        found = self._run(target, penalties, beta)
+        return found.x / self.hessian.scale, found.condition
+
+    def _run(self, target: int, penalties: Floats, beta: Floats) -> "Followed":
         from gdaccel.backends.numpy.lasso.active_set import follow
 
         hessian, moments, table = self.hessian, self.hessian.moments, self.table
@@ -39,7 +60,4 @@ class CompiledActiveSet:
         )
         start = np.minimum(np.maximum(beta * hessian.scale, table[3]), table[4])
         vectors = hessian.vectors if self.is_root else hessian.covariance
-        x, variance, condition, is_clear = follow(vectors, self.is_root, table, penalties, limits, start)
-        betas, solved = x / hessian.scale, len(variance)
-        distance = np.sqrt(np.einsum("j,ij,ij->i", hessian.deviation**2, x[:solved], x[:solved]))
-        return Minimum(betas[:solved], variance, distance, condition, ~is_clear), betas[-1]
+        return follow(vectors, self.is_root, table, penalties, limits, start)

@@ -37,9 +37,9 @@ class _Columns(NamedTuple):
 
 
 class CoordinateDescent:
-    """For one target. x is β in standardised units, and each call continues from the last."""
+    """For one target. x is β in standardised units."""
 
-    def __init__(self, source: Source, moments: Moments, beta: Floats) -> None:
+    def __init__(self, source: Source, moments: Moments) -> None:
         """`moments` needs no covariances."""
         n = moments.features
         self.varied, self.spread = moments.varied, float(moments.deviation[n]) or 1.0
@@ -48,19 +48,17 @@ class CoordinateDescent:
         self.columns, y = copy(source, moments, self.varied / self.deviation)
         self.mean = moments.mean[:n] / self.deviation * (self.varied & source.schema.sparse)
         self.x, self.residuals = np.zeros(n), (-y / self.spread).astype(self.columns.values.dtype)
-        self.move_to(beta)
 
-    def move_to(self, beta: Floats) -> None:
-        x = beta[:, 0] * self.deviation / self.spread
-        kernels.add_columns(*self.columns, np.arange(len(x)), x - self.x, self.residuals)
-        self.x = x
-
-    def minimise(self, penalty: Penalty, steepest: float, tolerances: tuple[float, ...]) -> Floats:
-        """β, after a sweep of all the columns for each tolerance. `steepest` is the largest gradient now."""
+    def minimise(
+        self, penalty: Penalty, start: Floats, steepest: float, tolerances: tuple[float, ...]
+    ) -> Floats:
+        """β, after a sweep of all the columns for each tolerance. `steepest` is the largest gradient."""
         scale, l1 = self.deviation / self.spread, float(penalty.l1[0])
         lower, upper = np.ravel(penalty.lower) * scale, np.ravel(penalty.upper) * scale
         weights = 1 / (self.deviation * self.spread)
         self.table = np.column_stack([self.mean, penalty.l2 / self.deviation**2, weights, lower, upper])
+        before, self.x = self.x, start[:, 0] * scale
+        kernels.add_columns(*self.columns, np.arange(len(scale)), self.x - before, self.residuals)
         stages = steepest * _STAGE ** np.arange(1, _MOST_STAGES)
         for stage in stages[(stages * _STAGE**0.5 > l1) & (l1 > 0)].tolist():
             self._converge(stage, _STAGE_TOLERANCE)

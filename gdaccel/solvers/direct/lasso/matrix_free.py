@@ -10,7 +10,7 @@ import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.direct.lasso.optimiser import measure_anchor
+from gdaccel.solvers.direct.lasso.optimiser import Optimum, measure_anchor
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import moved
@@ -34,8 +34,8 @@ class MatrixFree:
         self.source, self.moments, self.beta, self.passes_left = source, moments, beta, most_passes
         self.spread, self.rate, self.least_curvature = float(moments.deviation[-1]), 1.0, 1.0
 
-    def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
-        """θ and its loss. The error is at most the violation over the least curvature."""
+    def fit(self, penalty: Penalty, goal: float) -> Optimum:
+        """The error is at most the violation over the least curvature."""
         moments, varied = self.moments, self.moments.varied[:, None]
         self.penalty, self.diagonal = penalty, moments.variance[:-1, None] + penalty.l2
         # A constant column is held as near zero as its bounds allow.
@@ -58,7 +58,8 @@ class MatrixFree:
             self._improve(allowed)
             previous = min(previous, violation)
         theta = moved(moments.through_the_mean(self.beta), -moments.mean[:-1])
-        return theta, self.variance / 2 + penalty.value(self.beta)
+        loss = self.variance / 2 + penalty.value(self.beta)
+        return Optimum(theta, loss, self.gradient - penalty.gradient(self.beta))
 
     def _improve(self, allowed: float) -> None:
         penalty, start, gradient = self.penalty, self.beta, self.gradient
@@ -115,7 +116,7 @@ class MatrixFree:
     def _measure(self, beta: Floats) -> tuple[Floats, Floats]:
         """The gradient of J's smooth part, and the residuals' variance."""
         self.passes_left -= 1
-        anchor = measure_anchor(self.source, self.moments, self.moments.through_the_mean(beta), False)[0]
+        anchor = measure_anchor(self.source, self.moments, self.moments.through_the_mean(beta))[0]
         return anchor.gradient + self.penalty.gradient(beta), anchor.variance
 
     def _violation(self) -> float:

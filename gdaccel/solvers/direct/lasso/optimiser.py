@@ -1,6 +1,7 @@
 """The optimum over all of a source's columns: from their moments, then refined against the rows."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,24 @@ from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.penalty import Penalty
-from gdaccel.solvers.problem import Problem
+from gdaccel.solvers.problem import Precision, Problem
 
 _MOST_REFINEMENTS, _MOST_ROUGH_REFINEMENTS = 40, 10
 # Each step shrinks the error by about the ratio of the last two, within this margin.
 _RATIO_MARGIN = 30.0
 _SLOW_RATIO = 0.3
+# A gradient's rounding, at each precision.
+_ROUNDING: dict[Precision, float] = {
+    "float64": EPS,
+    "extended": float(np.finfo(np.longdouble).eps),
+    "doubled": EPS**2,
+}
+
+
+class Optimum(NamedTuple):
+    theta: Floats  # in the user's units: (n + 1, k)
+    loss: Floats
+    gradient: Floats  # of the unpenalised loss, for β
 
 
 class Optimiser:
@@ -37,8 +50,8 @@ class Optimiser:
         self._compiled: CompiledActiveSet | None = None
         self._active: tuple[int, ActiveSet] | None = None
 
-    def fit(self, penalty: Penalty, goal: float) -> tuple[Floats, Floats]:
-        """θ in the user's units, to this relative error, and its loss.
+    def fit(self, penalty: Penalty, goal: float) -> Optimum:
+        """To this relative error.
 
         The moments give the first estimate. Each step then minimises the model about a gradient of the rows.
         """
@@ -48,18 +61,20 @@ class Optimiser:
         # The intercept at the mean is theta[0] − excess.
         theta, excess = moments.through_the_mean(found.beta), np.zeros(len(penalty.l2))
         terms = np.maximum(found.distance, moments.deviation[n:])
-        ratio, is_doubled = np.full(len(terms), np.nan), False
+        ratio = np.full(len(terms), np.nan)
+        precision: Precision = "float64"
         for count in range(_MOST_REFINEMENTS):
-            is_done, needs_doubled = self._judge(penalty, found, goal, terms, ratio, is_refined=count > 0)
+            is_done, needed = self._judge(penalty, found, goal, terms, ratio, is_refined=count > 0)
             is_slow = (ratio > _SLOW_RATIO) & (count > 2) & ~is_done
             if self.moments.is_rough and (is_slow.any() or count == _MOST_ROUGH_REFINEMENTS):
                 self._measure_more_accurately()
-            elif (is_done | is_slow).all() and (is_doubled or not needs_doubled):
+            elif (is_done | is_slow).all() and _ROUNDING[precision] <= _ROUNDING[needed]:
                 break
-            theta[0], theta[1:], is_doubled = theta[0] - excess, found.beta, is_doubled or needs_doubled
+            theta[0], theta[1:] = theta[0] - excess, found.beta
+            precision = min(precision, needed, key=_ROUNDING.__getitem__)
             if moments is not self.moments:
                 moments, theta = self.moments, self.moments.through_the_mean(found.beta)
-            anchor, miss = measure_anchor(self.source, moments, theta, is_doubled)
+            anchor, miss = measure_anchor(self.source, moments, theta, precision)
             found = self._minimise(penalty, anchor)
             excess = miss + moments.mean_low[:n] @ (found.beta - anchor.beta)
             # Two steps' ratio shows how fast they converge only if the same coefficients are free.
@@ -69,12 +84,12 @@ class Optimiser:
         theta[1:] = found.beta
         high, low = doubled.dot(np, np.append(1.0, -moments.mean[:n])[:, None], theta)
         theta[0] = high + (low - excess)
-        return theta, found.variance / 2 + penalty.value(found.beta)
+        return Optimum(theta, found.variance / 2 + penalty.value(found.beta), found.gradient)
 
     def _judge(
         self, penalty: Penalty, found: Minimum, goal: float, terms: Floats, ratio: Floats, *, is_refined: bool
-    ) -> tuple[NDArray[np.bool_], bool]:
-        """Which targets meet the goal after a step of size `terms`; and whether gradients must be doubled."""
+    ) -> tuple[NDArray[np.bool_], Precision]:
+        """Which targets meet the goal after a step of size `terms`; and the precision for gradients."""
         moments, size = self.moments, standardised_size(self.moments, found.beta)
         allowed = goal * size + EPS**2 * moments.deviation[moments.features :]
         error = np.fmin(moments.rounding * found.condition / BOUND_SLACK, _RATIO_MARGIN * ratio) * terms
@@ -84,8 +99,15 @@ class Optimiser:
         own = 8 * EPS * (found.condition**0.5 * size + found.condition * found.variance**0.5)
         # What rough products leave in doubt, a float64 gradient usually settles.
         is_doubtful = found.is_doubtful & (is_refined or not moments.is_rough)
-        needs_doubled = goal <= EPS or bool(((own > BOUND_SLACK * allowed) | is_doubtful).any())
-        return is_done | (is_refined & (terms <= allowed)), needs_doubled
+        is_done |= is_refined & (terms <= allowed)
+        if is_doubtful.any():
+            return is_done, "doubled"
+        if goal > EPS:
+            return is_done, "doubled" if (own > BOUND_SLACK * allowed).any() else "float64"
+        # For the intercept's last digit too, which cancels against mean · β.
+        offset = (moments.magnitude / moments.deviation)[: moments.features][moments.varied].max(initial=1)
+        is_mild = (own * offset * (_ROUNDING["extended"] / EPS) <= allowed / 4).all()
+        return is_done, "extended" if is_mild else "doubled"
 
     def _minimise(self, penalty: Penalty, anchor: Anchor | None) -> Minimum:
         """With no anchor from the rows, the moments' own is used."""
@@ -105,9 +127,8 @@ class Optimiser:
             self._hessian, self._compiled, self._active = ScaledHessian(self.moments, l2), None, None
         if anchor is None and suits_compiled_fit(self.moments, beta):
             self._compiled, self._active = self._compiled or CompiledActiveSet(self._hessian, penalty), None
-            minima, beta[:] = self._compiled.follow(target, np.array([[l1, l2]]), beta)
-            if len(minima.beta) and not minima.is_doubtful[0]:
-                return Minimum(*(part[0] for part in minima))
+            if (found := self._compiled.minimise(target, l1, beta)) is not None:
+                return found
         if self._active is None or self._active[0] != target:
             self._active = target, ActiveSet(self._hessian, penalty, beta)
         return self._active[1].minimise(l1, (anchor or Anchor.at_zero(self.moments)).of_target(target))
@@ -128,15 +149,15 @@ def standardised_size(moments: Moments, beta: Floats) -> Floats:
 
 
 def measure_anchor(
-    source: Source, moments: Moments, theta: Floats, use_doubled: bool
+    source: Source, moments: Moments, theta: Floats, precision: Precision = "float64"
 ) -> tuple[Anchor, Floats]:
     """One pass, at a θ whose intercept is at the mean. Also returns how far that intercept is too high."""
     n, beta = moments.features, theta[1:].copy()
     point = Problem.unpenalised(source, moments.centred).evaluate(
-        theta, moments.mean[:n], precision="doubled" if use_doubled else "float64"
+        theta, moments.mean[:n], precision=precision
     )
     miss = point.gradient[0]
     gradient = point.gradient[1:] - moments.mean_low[:n, None] * miss
     terms = standardised_size(moments, beta) + moments.deviation[n:]
-    error = moments.rounding * abs(miss) + 16 * (EPS**2 if use_doubled else EPS) * terms
+    error = moments.rounding * abs(miss) + 16 * _ROUNDING[precision] * terms
     return Anchor(beta, gradient, np.maximum(2 * point.loss - miss**2, 0), error), miss

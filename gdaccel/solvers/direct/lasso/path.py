@@ -69,7 +69,7 @@ def path_thetas(source: Source, moments: Moments, penalties: Penalties, goal: fl
         inexact[:] = ~(slopes.error <= goal * slopes.size).all(axis=1)
     optimiser = Optimiser(source, moments, thetas[inexact.argmax(), 1:])
     for index in np.flatnonzero(inexact).tolist():
-        thetas[index] = optimiser.fit(penalties.at(index), goal)[0]
+        thetas[index] = optimiser.fit(penalties.at(index), goal).theta
     return thetas
 
 
@@ -83,12 +83,12 @@ def _follow(
     while done < len(l1s):
         start = beta[max(done - 1, 0)]
         if compiled is not None:
-            minima, start = compiled.follow(target, np.column_stack([l1s[done:], l2s[done:]]), start)
-            solved = slice(done, done + len(minima.beta))
-            beta[solved], condition[solved], done = minima.beta, minima.condition, solved.stop
+            betas, conditions = compiled.follow(target, np.column_stack([l1s[done:], l2s[done:]]), start)
+            solved, start = slice(done, done + len(conditions)), betas[-1]
+            beta[solved], condition[solved], done = betas[: len(conditions)], conditions, solved.stop
             if done == len(l1s):
                 break
-            active = None if len(minima.beta) else active
+            active = None if len(conditions) else active
         if active is None or active.hessian.l2 != l2s[done]:
             active = ActiveSet(ScaledHessian(moments, l2s[done]), base, start)
         found = active.minimise(l1s[done], anchor)

@@ -9,7 +9,7 @@ from gdaccel.solvers.direct.lasso.costs import path_suits_moments
 from gdaccel.solvers.direct.lasso.fit import as_fit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
-from gdaccel.solvers.direct.lasso.working_set import fit_by_working_sets
+from gdaccel.solvers.direct.lasso.working_set import working_set_fit, working_set_path
 from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.penalty import Penalty
@@ -58,7 +58,7 @@ class _ByMoments:
 
     def fit(self, penalty: Penalty, start: Floats) -> Fit:
         optimiser = Optimiser(self.problem.source, self.moments, start)
-        return as_fit(*optimiser.fit(penalty, self.goal), self.moments)
+        return as_fit(optimiser.fit(penalty, self.goal), self.moments)
 
 
 class _ByWorkingSets:
@@ -69,25 +69,24 @@ class _ByWorkingSets:
     def largest_l1(self) -> float:
         penalty, moments = self.problem.penalty, self.moments
         theta = moments.through_the_mean(penalty.projected(np.zeros(self.problem.shape)[1:]))
-        return largest_l1(
-            penalty, moments, measure_anchor(self.problem.source, moments, theta, False)[0].gradient
-        )
+        return largest_l1(penalty, moments, measure_anchor(self.problem.source, moments, theta)[0].gradient)
 
     def validate(self, penalties: Penalties) -> tuple[Floats, Floats]:
         assert self.folds is not None
         scores = []
         for training, held_out in split_sources(self.folds):
             moments = measure_variances(training, self.problem.fit_intercept)
-            thetas = fit_by_working_sets(training, moments, penalties.listed(), _TRAINING_GOAL)[0]
+            thetas = working_set_path(training, moments, penalties.listed(), _TRAINING_GOAL)
             scores.append(self._score(held_out, thetas))
         return np.array([squares for squares, _ in scores]), np.array([weight for _, weight in scores])
 
     def thetas(self, penalties: Penalties) -> Floats:
-        return fit_by_working_sets(self.problem.source, self.moments, penalties.listed(), self.goal)[0]
+        return working_set_path(self.problem.source, self.moments, penalties.listed(), self.goal)
 
     def fit(self, penalty: Penalty, start: Floats) -> Fit:
-        thetas, losses = fit_by_working_sets(self.problem.source, self.moments, [penalty], self.goal, start)
-        return as_fit(thetas[0], losses[0], self.moments)
+        return as_fit(
+            working_set_fit(self.problem.source, self.moments, penalty, self.goal, start), self.moments
+        )
 
     def _score(self, held_out: Source, thetas: Floats) -> tuple[Floats, float]:
         """The mean squared residual under each θ, and the weight. It reads only the columns in use."""

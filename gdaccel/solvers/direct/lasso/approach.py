@@ -1,0 +1,72 @@
+"""Nears the optimum by coordinate descent, on a copy of as many columns as memory should hold."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gdaccel.core.rows import Integers
+from gdaccel.solvers.direct.lasso.costs import descended_columns
+from gdaccel.solvers.direct.lasso.position import Position, variances_of
+from gdaccel.solvers.penalty import Penalty
+
+if TYPE_CHECKING:
+    from gdaccel.solvers.direct.lasso.coordinate_descent import CoordinateDescent
+
+# Tolerances, as shares of l1: while columns may be missing from the copy, and once none is.
+_ROUGH, _FINE = (0.1,), (0.01, 0.001)
+_MOST_COPIES = 6
+# Times `Position.few`: the support that is quicker to find by exact rounds, and the columns left to them.
+_SMALL_SUPPORT, _MOST_MISSING = 4, 0.125
+
+
+class Approach:
+    """It keeps its copy for the next penalty."""
+
+    def __init__(self) -> None:
+        self._columns: Integers = np.arange(0)
+        self._descent: CoordinateDescent | None = None
+
+    def run(self, position: Position, penalty: Penalty) -> Position:
+        """Returns `position` itself where exact rounds are the quicker."""
+        wanted = np.count_nonzero(position.support(penalty) | (position.violation(penalty) > 0))
+        if wanted <= _SMALL_SUPPORT * position.few or not self._size(position, penalty):
+            return position
+        for count in range(_MOST_COPIES):
+            if self._is_lacking(position, penalty):
+                self._copy(position, penalty)
+            elif count:
+                return self._descend(position, penalty, _FINE)
+            if len(self._columns) == len(position.beta):
+                return self._descend(position, penalty, _ROUGH + _FINE)
+            position = self._descend(position, penalty, _ROUGH)
+            if np.count_nonzero(position.beta) < position.few:
+                break
+        return position
+
+    def _size(self, position: Position, penalty: Penalty) -> int:
+        support = int(position.support(penalty).sum())
+        return descended_columns(position.source, position.moments.rows, support, penalty)
+
+    def _is_lacking(self, position: Position, penalty: Penalty) -> bool:
+        """Whether other columns are in the support, or more than a few would join it."""
+        support, joining = position.support(penalty), position.violation(penalty) > 0
+        support[self._columns] = joining[self._columns] = False
+        return bool(support.any() or joining.sum() > _MOST_MISSING * position.few)
+
+    def _copy(self, position: Position, penalty: Penalty) -> None:
+        from gdaccel.solvers.direct.lasso.coordinate_descent import CoordinateDescent
+
+        self._descent = None  # so that two copies are never held
+        self._columns, source = position.select(
+            penalty, position.support(penalty), self._size(position, penalty)
+        )
+        self._descent = CoordinateDescent(source, variances_of(position.moments, self._columns))
+
+    def _descend(self, position: Position, penalty: Penalty, tolerances: tuple[float, ...]) -> Position:
+        assert self._descent is not None
+        columns, varied = self._columns, position.moments.varied
+        steepest = penalty.violation(position.beta, position.gradient)[varied].max() + penalty.l1[0]
+        own = self._descent.minimise(
+            penalty.on_columns(columns), position.beta[columns], steepest, tolerances
+        )
+        return position.moved_to(columns, own)
