@@ -99,8 +99,8 @@ def fit(
     if len(labels) > 2:
         raise ValueError(f"--groups takes one column or two, not {len(labels)}")
     outcome = targets[0] if len(targets) == 1 else targets
-    columns = {"features": listed or None, "exclude": excluded, "categorical": declared, "weights": weights}
-    data = without_labels(gd.scan(paths, outcome, **columns, **reading), penalties.folds)
+    options = {"features": listed or None, "categorical": declared, "weights": weights, **reading}
+    data = without_labels(gd.scan(paths, outcome, exclude=excluded, **options), penalties.folds)
     if by is not None:
         data = without_labels(data, by)
         write_fits(data, by, backend, penalties.l2s[0], output, as_json)

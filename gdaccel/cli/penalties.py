@@ -38,6 +38,7 @@ class Penalties(NamedTuple):
             _note_choice("--l2", model.l2)
         elif len(self.l1s) > 1:
             path = gd.lasso_path(data, l1s=self.l1s, l2=l2, bounds=bounds, cv=self.folds, backend=backend)
+            assert path.best is not None
             model = path.best
             _note_choice("--l1", model.l1)
         else:
