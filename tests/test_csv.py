@@ -285,6 +285,15 @@ def test_a_stated_mark_settles_the_doubt(scan, decimal, slope):
     assert fit.coef == pytest.approx([slope])
 
 
+def test_short_codes_may_differ_by_case_alone(scan):
+    codes = CLEAN.replace("Nord", "AA")
+    levels = {level for term in scan(codes.replace("AA", "Aa", 1)).encoding for level in term.levels or ()}
+    assert levels >= {"AA", "Aa"}
+    for spelling in ("AA.", "AA\0", "\uff21\uff21"):
+        with pytest.raises(ValueError, match="spells one level two ways"):
+            gd.solve(scan(codes.replace("AA", spelling, 1)))
+
+
 @pytest.mark.parametrize("spelling", ["-nan", "nan(ind)"])
 def test_a_nan_as_c_prints_it_is_missing(scan, spelling):
     assert scan(f"{CLEAN}{spelling},1,Nord,1\n").rows_dropped == 1

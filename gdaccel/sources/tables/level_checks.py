@@ -33,9 +33,9 @@ def levels_fault(counts: dict[str, int], declared: bool, all_rows: bool) -> str 
             return identifier_fault(levels, rows)
     spellings: dict[str, str] = {}
     for level in levels:
-        key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").strip("\0").split())
+        key = " ".join(unicodedata.normalize("NFKC", level).rstrip(".").strip("\0").split())
         # Short codes, such as the genotypes AA and Aa, differ by case on purpose.
-        if len(key) > 2 and spellings.setdefault(key, level) != level:
+        if key and spellings.setdefault(key.casefold() if len(key) > 2 else key, level) != level:
             return f"spells one level two ways, {listing([spellings[key], level])}; make them agree to use it"
     return None
 
