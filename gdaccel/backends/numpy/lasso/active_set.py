@@ -62,7 +62,7 @@ def follow(
     )
     x, reports = np.empty((len(penalties), n)), np.empty((3, len(penalties)))
     x[0] = start
-    L, lists, work = np.empty((most, most + 8)), np.zeros((2, n), np.int64), np.zeros((7, max(n, length)))
+    L, lists, work = np.empty((most, most + 8)), np.zeros((3, n), np.int64), np.zeros((7, max(n, length)))
     solved = _follow(vectors, is_root, table, penalties, limits, x, reports, L, lists, work)
     variance, condition, is_clear = reports[:, :solved]
     return Followed(x[: solved + 1], variance, condition, is_clear > 0, work[0, :n])
@@ -79,10 +79,8 @@ def _append(vectors: Array, is_root: bool, j: int, ridge: float, L: Array, free:
 
 
 @subroutine
-def _measure(
-    vectors: Array, is_root: bool, table: Array, x: Array, columns: Array, count: int, work: Array
-) -> None:
-    """The unpenalised gradient of the first `count` of these columns."""
+def _measure(vectors: Array, is_root: bool, table: Array, x: Array, columns: Array, work: Array) -> None:
+    """The unpenalised gradient of these columns."""
     gradient, fitted, length = work[0], work[6] if is_root else x, vectors.shape[1]
     if is_root:
         for i in range(length):
@@ -90,8 +88,7 @@ def _measure(
         for j in range(len(x)):
             if x[j]:
                 add_multiple(x[j], vectors[j], fitted, length)
-    for i in range(count):
-        j = columns[i]
+    for j in columns:
         gradient[j] = dot(vectors[j], fitted, length) - table[0, j]
 
 
@@ -163,7 +160,8 @@ def _follow(
     vectors: Array, is_root: bool, table: Array, penalties: Array, limits: Array,
     solutions: Array, reports: Array, L: Array, lists: Array, work: Array,
 ) -> int:  # fmt: skip
-    free, watched, gradient, side, slope, gains = lists[0], lists[1], work[0], work[1], work[2], work[3]
+    free, watched, held = lists[0], lists[1], lists[2]
+    gradient, side, slope, gains = work[0], work[1], work[2], work[3]
     n, rounding, tolerance = len(vectors), limits[0], 0.0
     size = count = steps = np.int64(0)
     factored, is_complete = -1.0, False
@@ -188,11 +186,12 @@ def _follow(
             if is_settled and not is_complete:
                 for j in range(n):
                     watched[j] = j
-                _measure(vectors, is_root, table, x, watched, n, work)
+                _measure(vectors, is_root, table, x, watched[:n], work)
                 is_complete = True
             if is_complete:
                 count = np.int64(0)
                 for j in range(n):
+                    slope[j] = gradient[j] + l2 * table[2, j] * x[j] + l1 * table[1, j] * side[j]
                     gain = _gain(table, j, x[j], gradient[j], l1, l2)[0]
                     if side[j] or gain > -_WATCHED_SHARE * l1 * table[1, j]:
                         watched[count], count = j, count + 1
@@ -200,7 +199,6 @@ def _follow(
             for i in range(count):
                 j = watched[i]
                 gains[i] = 0.0 if side[j] else _gain(table, j, x[j], gradient[j], l1, l2)[0]
-                slope[j] = gradient[j] + l2 * table[2, j] * x[j] + l1 * table[1, j] * side[j]
                 steepest, largest = max(steepest, abs(slope[j]) if side[j] else 0.0), max(largest, gains[i])
             is_settled = steepest <= tolerance and largest <= tolerance
             if is_settled:
@@ -225,7 +223,7 @@ def _follow(
                 # A tiny pivot gives a long step that keeps the fit as it is, until another column is held.
                 L[size, size], size = np.sqrt(max(pivot, rounding)), size + 1
                 side[j] = _gain(table, j, x[j], gradient[j], l1, l2)[1]
-                slope[j] += l1 * table[1, j] * side[j]
+                slope[j] = gradient[j] + l2 * table[2, j] * x[j] + l1 * table[1, j] * side[j]
                 if is_dependent:
                     break
             freed, total = size - before, size
@@ -237,7 +235,11 @@ def _follow(
             if stalls > _MOST_STALLS:
                 return index
             room, steps = max(_FEWEST_FREED, 2 * (size - before), room // 2), steps + taken
-            _measure(vectors, is_root, table, x, watched, count, work)
+            # The free coefficients' slopes are known from the steps.
+            listed = np.int64(0)
+            for i in range(count):
+                held[listed], listed = watched[i], listed + (side[watched[i]] == 0)
+            _measure(vectors, is_root, table, x, held[:listed], work)
             is_complete = False
         else:
             return index

@@ -26,11 +26,11 @@ _COMPILED_VALUES, _MOST_COMPILED_START = 1 << 13, 512
 # Coordinate descent's copy: of dense data, and of sparse data that is not in memory.
 _FEWEST_COPIED, _MOST_WHOLLY_COPIED, _MOST_GATHERED_ENTRIES = 1 << 22, 1 << 24, 1 << 25
 # Seconds on two cores: an active-set solve for each of s² and s³ operations, and a gradient pass.
-_PER_SQUARE, _PER_CUBE = 5e-8, 2e-11
+_PER_SQUARE, _PER_CUBE = 2.5e-8, 1e-11
 _PER_PASS, _PER_COLUMN, _PER_ENTRY, _PER_VALUE = 1e-4, 2e-8, 7e-10, 2e-10
 _STRONG_RIDGE = 0.03
 # What conjugate gradients usually need.
-_EASY_PASSES, _HARD_PASSES = 60, 2000
+_EASY_PASSES, _HARD_PASSES = 80, 2000
 _MOST_PASSES = 100_000
 
 
