@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import gdaccel as gd
-from gdaccel.solvers.direct.lasso import selection
+from gdaccel.solvers.direct.lasso import costs, selection
 from tests.optimality import KINDS, assert_optimal, awkward_table, largest_l1, random_bounds
 from tests.oracles import conditioned, scaled_error
 
@@ -24,8 +24,9 @@ def held_out_losses(X, y, labels, l1s, w, **settings):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("count", [5, 30], ids=["short", "compiled"])
-def test_every_fit_on_a_path_is_optimal(kind, count):
+@pytest.mark.parametrize("count", [5, 30], ids=["NumPy", "compiled"])
+def test_every_fit_on_a_path_is_optimal(kind, count, monkeypatch):
+    monkeypatch.setattr(costs, "_COMPILED_VALUES", 0 if count == 30 else np.inf)
     rng = np.random.default_rng(KINDS.index(kind))
     for m, n in ((100, 6), (60, 25), (15, 25), (12, 70)):
         X, y = awkward_table(rng, kind, m, n)
@@ -41,8 +42,8 @@ def either_method(request, monkeypatch):
 
 
 def test_a_column_far_from_its_threshold_can_join_at_the_next_penalty():
-    X = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
-    path = gd.lasso_path(X, X @ [3, 1], [100] * 19 + [0.5], cv=None)
+    X = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]] * 1000)
+    path = gd.lasso_path(X, X @ [3, 1], [100, 0.5], cv=None)
     np.testing.assert_allclose(path.coefs[-1], [2.5, 0.5])
 
 

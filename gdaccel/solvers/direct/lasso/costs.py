@@ -4,7 +4,6 @@ import numpy as np
 
 from gdaccel.core.memory import available_bytes
 from gdaccel.core.protocols import Source
-from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.moments import Moments, matrices_bytes
 from gdaccel.solvers.moments.summarised import SummarisedSource
@@ -21,8 +20,8 @@ _MOST_FACTORED_FEATURES = 4096
 _MOST_PATH_FEATURES, _MOST_WIDE_PATH_VALUES, _MOST_SPARSE_PATH_VALUES = 2048, 1 << 23, 1 << 21
 # Past this share of tall data's columns, copying them out costs as much as multiplying them all.
 _MOST_SELECTED = 0.2
-# A smaller job does not repay loading Numba. BLAS is the quicker at factoring a larger start.
-_COMPILED_VALUES, _MOST_COMPILED_START = 1 << 13, 512
+# A smaller job does not repay loading Numba.
+_COMPILED_VALUES = 1 << 13
 # Coordinate descent's copy: of dense data, and of sparse data that is not in memory.
 _FEWEST_COPIED, _MOST_WHOLLY_COPIED, _MOST_GATHERED_ENTRIES = 1 << 22, 1 << 24, 1 << 25
 # Seconds on two cores: an active-set solve for each of s² and s³ operations, and a gradient pass.
@@ -58,12 +57,8 @@ def working_set_limit(source: Source, *, expects_few: bool) -> float:
     return _MOST_SELECTED * n if in_memory and expects_few and n > _MOST_TALL_FEATURES else 0
 
 
-def suits_compiled_fit(moments: Moments, beta: Floats) -> bool:
-    """From this start, for one target."""
-    return (
-        moments.rows * moments.cross.size > _COMPILED_VALUES
-        and np.count_nonzero(beta) <= _MOST_COMPILED_START
-    )
+def repays_compiling(moments: Moments, fits: int = 1) -> bool:
+    return fits * moments.rows * moments.cross.size > _COMPILED_VALUES
 
 
 def descended_columns(source: Source, rows: int, support: int, penalty: Penalty) -> int:

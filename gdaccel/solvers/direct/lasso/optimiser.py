@@ -11,7 +11,7 @@ from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.lasso.active_set import ActiveSet, Anchor, Minimum
 from gdaccel.solvers.direct.lasso.compiled import CompiledActiveSet
-from gdaccel.solvers.direct.lasso.costs import suits_compiled_fit
+from gdaccel.solvers.direct.lasso.costs import repays_compiling
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, LOSS_GOAL
 from gdaccel.solvers.moments.factorisation import RowsNeededError
@@ -25,6 +25,8 @@ _MOST_REFINEMENTS, _MOST_ROUGH_REFINEMENTS = 40, 10
 # Each step shrinks the error by about the ratio of the last two, within this margin.
 _RATIO_MARGIN = 30.0
 _SLOW_RATIO = 0.3
+# BLAS is the quicker at factoring a larger support.
+_MOST_COMPILED_START = 512
 # A gradient's rounding, at each precision.
 _ROUNDING: dict[Precision, float] = {
     "float64": EPS,
@@ -125,7 +127,11 @@ class Optimiser:
         l1, l2, beta = float(penalty.l1[target]), float(penalty.l2[target]), self.beta[:, target]
         if self._hessian is None or self._hessian.l2 != l2:
             self._hessian, self._compiled, self._active = ScaledHessian(self.moments, l2), None, None
-        if anchor is None and suits_compiled_fit(self.moments, beta):
+        if (
+            anchor is None
+            and repays_compiling(self.moments)
+            and np.count_nonzero(beta) <= _MOST_COMPILED_START
+        ):
             self._compiled, self._active = self._compiled or CompiledActiveSet(self._hessian, penalty), None
             if (found := self._compiled.minimise(target, l1, beta)) is not None:
                 return found

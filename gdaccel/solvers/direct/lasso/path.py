@@ -11,15 +11,13 @@ from gdaccel.core.rows import Floats, Integers
 from gdaccel.solvers.direct.cross_validation import Slopes
 from gdaccel.solvers.direct.lasso.active_set import ActiveSet, Anchor
 from gdaccel.solvers.direct.lasso.compiled import SQUARED_ROOT_ERROR, CompiledActiveSet
+from gdaccel.solvers.direct.lasso.costs import repays_compiling
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
 from gdaccel.solvers.moments.factorisation import RowsNeededError
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import moved
-
-# A shorter path does not repay loading Numba.
-_FEWEST_COMPILED_FITS = 20
 
 
 class Penalties(NamedTuple):
@@ -51,7 +49,7 @@ def path_slopes(moments: Moments, penalties: Penalties) -> Slopes:
     beta, condition = np.empty((count, n, k)), np.empty((count, k))
     compiled = (
         CompiledActiveSet(ScaledHessian(moments, 0.0), penalties.base)
-        if count >= _FEWEST_COMPILED_FITS
+        if repays_compiling(moments, count)
         else None
     )
     for target in range(k):
