@@ -35,7 +35,8 @@ def levels_fault(counts: dict[str, int], declared: bool, all_rows: bool) -> str 
     for level in levels:
         key = " ".join(unicodedata.normalize("NFKC", level).rstrip(".").strip("\0").split())
         # Short codes, such as the genotypes AA and Aa, differ by case on purpose.
-        if key and spellings.setdefault(key.casefold() if len(key) > 2 else key, level) != level:
+        key = key.casefold() if len(key) > 2 else key
+        if key and spellings.setdefault(key, level) != level:
             return f"spells one level two ways, {listing([spellings[key], level])}; make them agree to use it"
     return None
 
