@@ -299,18 +299,41 @@ def test_the_calculus_takes_a_scan(rng):
         assert gd.convexity(scan).strictly_convex
 
 
-def test_bounds_and_the_lasso_keep_exact_float32(rng):
-    X, y = years(rng)
-    assert_allclose(gd.solve(X, y, bounds=(-1e30, None)).coef, [-4042, 1], rtol=1e-6)
-    assert_allclose(gd.solve(X, y, l1=1e-12).coef, [-4042, 1], rtol=1e-6)
+@pytest.mark.parametrize("others", [0, 260])
+def test_bounds_and_the_lasso_keep_exact_float32(rng, others):
+    X, y = years(rng, 600)
+    X = np.column_stack([X, rng.standard_normal((600, others), dtype=np.float32)])
+    assert_allclose(gd.solve(X, y, bounds=(-1e30, None)).coef[:2], [-4042, 1], rtol=1e-6)
+    assert_allclose(gd.solve(X, y, l1=1e-12).coef[:2], [-4042, 1], rtol=1e-6)
+    assert_allclose(gd.lasso_path(X, y, [1e-12], cv=None).coefs[0, :2], [-4042, 1], rtol=1e-6)
 
 
-def test_a_long_integer_target_is_right_or_refused():
+@pytest.mark.parametrize("trend", [[1e6, 0, 0], [0, 0, 1e7]])
+def test_exact_float32_beside_a_strong_trend(rng, trend):
+    year = rng.integers(2020, 2023, 300)
+    X = np.column_stack([year, year**2, rng.standard_normal(300)]).astype(np.float32)
+    y = (year - 2021.0) ** 2 + X @ np.array(trend)
+    assert_allclose(gd.solve(X, y).coef - trend, [-4042, 1, 0], rtol=1e-5, atol=1e-5)
+    assert gd.solve_groups(X, y, 0 * year).rank == [3]
+
+
+@pytest.mark.parametrize("penalty", [{"l2": 1e-3}, {"l1": 1e-3}])
+def test_a_constant_among_many_dependent_indicators(rng, penalty):
+    X = np.hstack([np.eye(levels)[rng.permutation(900) % levels] for levels in (3, 300)])
+    y = 50 + rng.standard_normal(900)
+    fit = gd.solve(X, y, fit_intercept=False, **penalty)
+    assert fit.summary(X, y).r_squared == pytest.approx(fit.score(X, y))
+
+
+@pytest.mark.parametrize(("start", "solver"), [(0, "normal"), (NANOSECONDS, "normal"), (0, "batch")])
+def test_a_long_integer_target_is_scored_exactly(real_backend, start, solver):
     i = np.arange(300)
-    y = NANOSECONDS + 3 * i + i % 2
-    fit = gd.solve(i, y)
-    assert fit.coef[0] == pytest.approx(exact_theta(i, y - NANOSECONDS)[1])
-    for call in (lambda: fit.score(i, y), lambda: fit.summary(i, y, cov="HC1")):
-        with pytest.raises(ValueError, match="subtract a constant from y"):
-            call()
+    small = 3 * i + i % 2 + i % 7
+    x, y = start + i, NANOSECONDS + 77 + small
+    fit, expected = gd.solve(x, y, solver, backend=real_backend), gd.solve(i, small)
+    assert fit.coef[0] == pytest.approx(expected.coef[0])
+    assert 1 - fit.score(x, y) == pytest.approx(1 - expected.score(i, small))
+    for errors in ({}, {"cov": "HC3"}, {"cov": "cluster", "groups": i % 7}):
+        found = fit.summary(x, y, backend=real_backend, **errors).std_error[1]
+        assert found == pytest.approx(expected.summary(i, small, **errors).std_error[1])
     assert gd.solve(i, wide := NANOSECONDS + 10**9 * i).score(i, wide) == pytest.approx(1)

@@ -25,9 +25,6 @@ _RESIDUAL_PASSES = (
     "scatter",
     "cluster_sums",
 )
-# These take the intercept as it is, so y must span many float64 values.
-_SCORING_PASSES = ("scatter", "cluster_sums")
-_FEWEST_TARGET_STEPS = 1e5
 
 
 class LongColumns(Columns):
@@ -103,6 +100,13 @@ def shifted_values(rows: Rows, shift: Floats, order: Literal["C", "F"] = "F") ->
     return values
 
 
+def with_exact_intercept(rows: Rows, theta: Floats, low: Floats) -> tuple[Rows, Floats]:
+    """Rows and θ with the residuals of an intercept θ₀ + low, where y holds such integers."""
+    if not isinstance(rows.Y, LongColumns):
+        return rows, theta
+    return rows._replace(Y=rows.Y.minus(theta[0])), np.concatenate([[low], theta[1:]])
+
+
 def split_exactly(column: NDArray[Any]) -> tuple[Floats, Floats]:
     """The nearest float64 values, and what is left."""
     if not is_long(column.dtype):
@@ -148,26 +152,11 @@ class _ExactShifts:
             return method
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if name in _SCORING_PASSES or keywords.get("loss_only"):
-                _require_float_target(arguments[0])
             if name in _SHIFTED_PASSES + _RESIDUAL_PASSES:
                 arguments = _shifted_arguments(name in _RESIDUAL_PASSES, *arguments)
             return method(*map(_rounded, arguments), **keywords)
 
         return call
-
-
-def _require_float_target(rows: Rows) -> None:
-    """A solver corrects for the intercept's rounding, but a score or a robust error cannot."""
-    for column in rows.Y.columns if isinstance(rows.Y, LongColumns) else ():
-        lowest, highest = int(column.min()), int(column.max())
-        if is_long(column.dtype) and 0 < highest - lowest < _FEWEST_TARGET_STEPS * np.spacing(
-            float(abs(lowest))
-        ):
-            raise ValueError(
-                f"y holds integers near {lowest:.3g} that differ only in their last digits, which a float64 "
-                "intercept cannot follow; subtract a constant from y"
-            )
 
 
 def _shifted_features(rows: Rows, shift: Floats) -> tuple[Rows, Floats]:

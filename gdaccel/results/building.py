@@ -46,11 +46,12 @@ def solution_of(problem: Problem, fit: Fit) -> Solution:
 
 
 def _intercept_low(moments: Moments, theta: Floats) -> Floats | None:
-    """Beside features past 2⁵³, the rounding of a float64 intercept may exceed their whole effect."""
+    """Beside values past 2⁵³, the rounding of a float64 intercept may exceed their whole spread."""
     n, beta = moments.features, theta[1:]
-    if not abs(moments.mean[:n]).max() > LARGEST_EXACT:
+    if not abs(moments.mean).max() > LARGEST_EXACT:
         return None
     columns = np.vstack([np.indices(beta.shape)[0], n + np.arange(beta.shape[1])])
     missing = intercept_rounding(moments.mean[columns], moments.mean_low[columns], theta)
     # Any more than rounding is an unfinished descent's own error.
-    return np.where(abs(missing) <= _INTERCEPT_ROUNDING * (abs(moments.mean[:n]) @ abs(beta)), missing, 0.0)
+    terms = abs(moments.mean[:n]) @ abs(beta) + abs(moments.mean[n:])
+    return np.where(abs(missing) <= _INTERCEPT_ROUNDING * terms, missing, 0.0)

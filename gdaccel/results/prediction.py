@@ -19,7 +19,7 @@ from gdaccel.sources.memory import MemorySource
 class Predictor(NamedTuple):
     theta: Floats  # (n + 1, k)
     flat_target: bool
-    intercept_low: Floats | None = None  # what rounding took from an intercept that cancels huge features
+    intercept_low: Floats | None = None  # what rounding took from an intercept beside values past 2⁵³
     float32_target: bool = False
 
     def predict(self, X: Any) -> Any:
@@ -46,12 +46,21 @@ class Predictor(NamedTuple):
         """With the prediction at x = shift for its intercept."""
         if self.intercept_low is None:
             return moved(self.theta, shift)
+        return np.concatenate([[self._prediction_at(shift)[0]], self.theta[1:]])
+
+    def _prediction_at(self, shift: Floats) -> tuple[Floats, Floats]:
+        """The nearest float64 values, and what is left."""
         high, low = doubled.dot(np, np.append(1.0, shift)[:, None], self.theta)
-        return np.concatenate([[high + (low + self.intercept_low)], self.theta[1:]])
+        return doubled.two_sum(high, low + self.intercept_low)
 
     def mean_square(self, source: Source, shift: Floats) -> Floats:
         """Of the residuals, for each target."""
-        return 2 * Problem.unpenalised(source).checked(self.theta_at(shift), shift, loss_only=True).loss
+        is_plain = self.intercept_low is None
+        point = Problem.unpenalised(source).checked(self.theta_at(shift), shift, loss_only=is_plain)
+        if is_plain:
+            return 2 * point.loss
+        low = self._prediction_at(shift)[1]  # which moves every residual alike
+        return np.asarray(np.maximum(2 * point.loss + low * (2 * point.gradient[0] + low), 0))
 
     def r_squared(self, source: Source) -> Floats:
         self.require_columns(source)

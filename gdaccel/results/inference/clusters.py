@@ -1,7 +1,7 @@
 """The middle of a clustered covariance, from the sum of each cluster's scores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gdaccel.backends import get_backend
 from gdaccel.backends.clusters import compacted
+from gdaccel.backends.integers import with_exact_intercept
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Integers, Rows, spans
@@ -28,7 +29,7 @@ class _Totals:
     present: NDArray[np.bool_]  # which clusters have a positive weight
     sums: ClusterSums | None = None
 
-    def add(self, backend: Backend, rows: Rows, codes: Integers, shift: Floats, theta: Floats) -> None:
+    def add(self, backend: Backend, rows: Rows, shift: Floats, theta: Floats, codes: Integers) -> None:
         count = len(self.present)
         self.present[codes if rows.w is None else codes[backend.to_host(rows.w) > 0]] = True
         if self.sums is None or isinstance(rows.X, SparseMatrix):
@@ -39,17 +40,29 @@ class _Totals:
             self.sums.add_at(members, backend.cluster_sums(rows, shift, theta, codes, count))
 
 
-def cluster_scatter(
-    clusters: Labelled, targets: slice, shift: Floats, theta: Floats, basis: Floats
-) -> tuple[Scatter, int]:
+class Residuals(NamedTuple):
+    """Those of some targets, at θ = [prediction at x = shift, β]."""
+
+    targets: slice
+    shift: Floats
+    theta: Floats
+    intercept_low: Floats  # what rounding took from the intercept
+
+    def arguments(self, rows: Rows) -> tuple[Rows, Floats, Floats]:
+        """What a pass over the residuals starts with."""
+        rows, theta = with_exact_intercept(rows.with_targets(self.targets), self.theta, self.intercept_low)
+        return rows, self.shift, theta
+
+
+def cluster_scatter(clusters: Labelled, residuals: Residuals, basis: Floats) -> tuple[Scatter, int]:
     """One ordered pass. Also gives the number of clusters with a positive weight."""
     count = len(clusters.labels)
     if not clusters.source.schema.sparse:
-        require_bytes(8 * count * theta.size, f"the sums of {count:,} clusters")
+        require_bytes(8 * count * residuals.theta.size, f"the sums of {count:,} clusters")
 
     def step(backend: Backend, rows: Rows, codes: Integers, totals: _Totals) -> _Totals:
         with backend.scope():
-            totals.add(backend, rows.with_targets(targets), codes, shift, theta)
+            totals.add(backend, *residuals.arguments(rows), codes)
         return totals
 
     totals = clusters.fold(step, _Totals(np.zeros(count, dtype=bool)))

@@ -1,12 +1,13 @@
 """Finds a constant among the features of a fit with no intercept: one column, or a combination of several."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.results.prediction import targets_only
-from gdaccel.solvers.moments.factorisation import factorise_if_clear
+from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.summarised import SummarisedSource
@@ -14,9 +15,9 @@ from gdaccel.solvers.moments.whitening import Whitening
 
 _MARGIN = 4
 _SAMPLED_ROWS = 64
+_CENTRED = 1e-6
 _VARIANCE_ERROR = 1e-10
-# Up to here, an unpenalised factor adds little to the time of a penalised fit.
-MOST_REFACTORED_FEATURES = 256
+_PIVOT_MARGIN = 100
 
 
 def has_own_constant(source: Source, moments: Moments, whitening: Whitening | None) -> bool:
@@ -27,9 +28,9 @@ def has_own_constant(source: Source, moments: Moments, whitening: Whitening | No
     if _has_constant_column(source, moments, mean):
         return True
     has_covariance = moments.products is not None or (moments.root is not None and not moments.is_wide)
-    if whitening is None and has_covariance and moments.features <= MOST_REFACTORED_FEATURES:
-        factorisation = factorise_if_clear(moments)
-        whitening = None if factorisation is None else factorisation.unpenalised
+    # Standardised columns cannot add up to a constant, which spares their factor.
+    if whitening is None and has_covariance and (abs(mean) > _CENTRED * moments.deviation[: len(mean)]).any():
+        whitening = _independent_whitening(moments)
     return whitening is not None and _spans_constant(source, moments, mean, whitening)
 
 
@@ -43,6 +44,20 @@ def centred_target_variance(source: Source, moments: Moments) -> Floats:
         return variance
     targets = measure_variances(targets_only(source), centred=True)
     return targets.variance[targets.features :]
+
+
+def _independent_whitening(moments: Moments) -> Whitening:
+    """Of as many columns as are clearly independent, by pivoted Cholesky. It has no `root`."""
+    columns = moments.varied_columns
+    scale = moments.deviation[columns]
+    correlation = moments.covariance_of(columns) / scale / scale[:, None]
+    triangle, pivots, rank, _ = lapack.dpstrf(
+        correlation.T, _PIVOT_MARGIN * moments.rounding, overwrite_a=True
+    )
+    kept, inverse = pivots[:rank] - 1, dense.inverse(np.triu(triangle[:rank, :rank]))
+    basis = np.zeros((moments.features, rank))
+    basis[columns[kept]] = inverse / scale[kept, None]
+    return Whitening(basis, np.zeros((0, 0)), float(rank * (inverse**2).sum()))
 
 
 def _has_constant_column(source: Source, moments: Moments, mean: Floats) -> bool:

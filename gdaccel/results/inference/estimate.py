@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from gdaccel.backends.integers import LARGEST_EXACT
 from gdaccel.core.encoding import Encoding
 from gdaccel.core.rows import Floats
 from gdaccel.results.inference.statistics import Statistics
@@ -74,7 +75,8 @@ class Estimate:
             _ROUGHLY_SOLVED if statistics.is_rough else _SOLVED,
             statistics.target_variance**0.5,
         )
-        stored = (2.0**-24 if is_single else EPS) * np.hypot(theta[0], deviation)
+        level = theta[0] * (is_single | (abs(theta[0]) <= LARGEST_EXACT))  # integers past it are exact
+        stored = (2.0**-24 if is_single else EPS) * np.hypot(level, deviation)
         return np.asarray(statistics.noise @ abs(theta[1:]) / 2 + stored + solved * deviation)
 
     @cached_property

@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from gdaccel.backends.integers import LARGEST_EXACT
 from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats, spans
 from gdaccel.core.sums import Scatter
-from gdaccel.results.inference.clusters import cluster_scatter
+from gdaccel.results.inference.clusters import Residuals, cluster_scatter
 from gdaccel.results.inference.estimate import Estimate
-from gdaccel.solvers.problem import moved
+from gdaccel.solvers.problem import Problem, moved
 from gdaccel.sources.labelled import Labelled
 
 # Each squared residual is divided by (1 − leverage) to this power.
@@ -67,10 +68,8 @@ class Sandwich:
 
     def squared_misses(self, targets: slice) -> Floats:
         """Each target's squared distance from the optimum, in whitened coefficients."""
-        shift, theta = self.shift, self.theta[:, targets]
-        sums = self.source.sum(
-            lambda backend, rows: backend.gradient(rows.with_targets(targets), shift, theta)
-        )
+        residuals = self._residuals(targets)
+        sums = self.source.sum(lambda backend, rows: backend.gradient(*residuals.arguments(rows)))
         return np.asarray(((self.basis.T @ (sums.products + sums.low) / sums.tally[0]) ** 2).sum(axis=0))
 
     def rests_on_saturated_rows(self) -> NDArray[np.bool_]:
@@ -107,14 +106,24 @@ class Sandwich:
     def _of_clusters(self, clustering: Labelled, targets: slice, basis: Floats) -> tuple[Floats, int]:
         if len(clustering.labels) == self.source.size:  # each row is a cluster
             return self._of_rows(targets, basis, 0), self.fit.measured.rows
-        theta, assumed = self.theta[:, targets], self.weight
-        sums, count = cluster_scatter(clustering, targets, self.shift, theta, basis / assumed)
+        assumed = self.weight
+        sums, count = cluster_scatter(clustering, self._residuals(targets), basis / assumed)
         self._check(sums, targets)
         return sums.outer * (assumed / self.weight) ** 2, count
 
     def _scatter(self, targets: slice, basis: Floats, power: int, stand_in: float = 0.0) -> Scatter:
-        arguments = self.shift, self.theta[:, targets], basis / self.weight**0.5, power, stand_in
-        return self.source.sum(lambda backend, rows: backend.scatter(rows.with_targets(targets), *arguments))
+        residuals, others = self._residuals(targets), (basis / self.weight**0.5, power, stand_in)
+        return self.source.sum(lambda backend, rows: backend.scatter(*residuals.arguments(rows), *others))
+
+    def _residuals(self, targets: slice) -> Residuals:
+        return Residuals(targets, self.shift, self.theta[:, targets], self._intercept_low[targets])
+
+    @cached_property
+    def _intercept_low(self) -> Floats:
+        """Past 2⁵³ it can exceed the residuals. It is measured from them, since the optimum's sum to zero."""
+        if not (self.fit.fit_intercept and abs(self.theta[0]).max() > LARGEST_EXACT):
+            return np.zeros(self.theta.shape[1])
+        return np.asarray(-Problem.unpenalised(self.source).checked(self.theta, self.shift).gradient[0])
 
     def _check(self, sums: Scatter, targets: slice) -> None:
         check_sums(self.source, sums.tally, sums.squares)

@@ -14,7 +14,6 @@ from gdaccel.core.sums import FLOAT32_ROUNDING
 from gdaccel.inputs.clusterings import open_clusterings
 from gdaccel.inputs.opening import open_source
 from gdaccel.results.inference import notes
-from gdaccel.results.inference.constant import MOST_REFACTORED_FEATURES
 from gdaccel.results.inference.covariance import FactoredCovariance
 from gdaccel.results.inference.estimate import Estimate
 from gdaccel.results.inference.identification import Identification
@@ -29,6 +28,8 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.sources.labelled import Labelled
 
 COVARIANCES = ("classical", *LEVERAGE_POWERS, "cluster")
+# With more, the covariance would cost far more than the fit did.
+_MOST_SEARCHED_FEATURES = 4096
 
 
 def summarise(
@@ -47,7 +48,8 @@ def summarise(
     with np.errstate(all="ignore"):
         if not (fit.is_penalised or fit.converged is False):
             return _infer(fit, source, cov, clusterings)
-        if source is not None and _lacks_statistics(fit):
+        # A working set or a sketch leaves no covariance in which a constant could have been found.
+        if source is not None and (fit.statistics is None or not fit.statistics.has_constant):
             fit = _with_moments(fit, source)
         return _without_errors(fit, cov, notes.PENALISED if fit.is_penalised else notes.UNCONVERGED)
 
@@ -75,7 +77,7 @@ def _lacks_statistics(fit: Estimate) -> bool:
 def _with_moments(fit: Estimate, source: Source) -> Estimate:
     """Enough for R². Only the search for a constant among the features needs their covariance."""
     problem = Problem.unpenalised(source, fit.fit_intercept)
-    is_searched = not fit.fit_intercept and problem.features <= MOST_REFACTORED_FEATURES
+    is_searched = not fit.fit_intercept and problem.features <= _MOST_SEARCHED_FEATURES
     moments = problem.moments if is_searched else measure_variances(source, fit.fit_intercept)
     fit = replace(fit, statistics=Statistics.of_moments(problem, moments))
     fit.require_same_data(fit.predictor.mean_square(source, fit.measured.mean))

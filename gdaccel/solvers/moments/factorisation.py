@@ -6,13 +6,15 @@ import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
+from gdaccel.core.sparse import SparseMatrix
 from gdaccel.solvers.moments import rank
 from gdaccel.solvers.moments.accurate_root import accurate_root
 from gdaccel.solvers.moments.cholesky import Cholesky, Triangle, by_penalty, by_rough_cholesky
 from gdaccel.solvers.moments.measure import measure_moments
-from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.moments.principal_axes import PrincipalAxes, by_row_products
 from gdaccel.solvers.moments.rank_revealing import RankRevealing
+from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.moments.whitening import Factorisation
 
 # The largest relative error in its inverse at which a float64 Gram matrix is trusted.
@@ -20,6 +22,7 @@ _FLOAT64_ERROR = 1e-6
 # From here, finding the rank of dependent columns takes longer than the rest of a ridge fit.
 _FEWEST_UNRANKED_FEATURES = 512
 _FEWEST_UNRANKED_ENTRIES = 1 << 16  # of sparse rows and their Gram matrix, which is quick to make
+_SAMPLED_ROWS = 64
 
 
 class RowsNeededError(Exception):
@@ -84,7 +87,8 @@ def drops_variation(found: Factorisation) -> bool:
     moments = found.moments
     if not found.is_ranked or found.rank == moments.features or moments.rows <= found.rank + moments.centred:
         return False
-    return rank.leaves_a_gradient(rank.as_if_exact(moments, True), found.any_unpenalised.solve(moments.cross))
+    beta = found.any_unpenalised.solve(moments.cross)
+    return rank.exceeds_rounding(moments, beta, abs(moments.gradient(beta)))
 
 
 def _with_real_variation(source: Source | None, coarse: Factorisation) -> Factorisation | None:
@@ -94,7 +98,13 @@ def _with_real_variation(source: Source | None, coarse: Factorisation) -> Factor
         return None
     beta = _least_squares(coarse)
     fine = _factorise(source, rank.as_if_exact(moments, True))
-    exact = rank.exact_columns(moments, beta, _least_squares(fine), fine.rank - coarse.rank, fine.rank)
+    rounded = np.ones(moments.features, dtype=bool)
+    if not (source is None or isinstance(source, SummarisedSource)):
+        X = source.sample(_SAMPLED_ROWS).X
+        X = X.toarray() if isinstance(X, SparseMatrix) else np.asarray(X)
+        rounded = (moments.precision <= EPS) | rank.look_rounded(X)
+    added = fine.rank - coarse.rank
+    exact = rank.exact_columns(moments, beta, _least_squares(fine), added, fine.rank, rounded)
     found = _factorise(source, rank.as_if_exact(moments, exact)) if exact.any() else coarse
     return found if found.rank > coarse.rank else None
 

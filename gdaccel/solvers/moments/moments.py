@@ -122,7 +122,10 @@ class Moments:
 
     def r_squared(self, mean_square: Floats) -> Floats:
         """From each target's mean squared residual. It is 1 or 0 for a constant y, and NaN for one row."""
-        variance, rounding = self.variance[self.features :], (4 * self.noise[self.features :]) ** 2
+        n = self.features
+        # Past 2⁵³, y may be integers that vary by less than a float's rounding.
+        is_float = (abs(self.mean[n:]) <= 2**53) | (self.variance[n:] == 0)
+        variance, rounding = self.variance[n:], (4 * self.noise[n:] * is_float) ** 2
         share = np.where(variance > rounding, 1 - mean_square / variance, mean_square <= rounding)
         return share if self.rows > 1 else np.full_like(share, np.nan)
 

@@ -19,6 +19,8 @@ _LEAST_F = 40.0
 # The rounding of a column with few distinct values does follow y a little, however many rows there are.
 _LEAST_SHARE = 0.03
 _ROUNDING_MARGIN = 16.0
+# As a share of a column's `noise`. Storing a value moves it by no more, so a larger direction is not that.
+_HALF_ULP = 0.25
 # Of the largest part that any column plays in a direction.
 _LEAST_PART = 0.25
 
@@ -80,32 +82,41 @@ def as_if_exact(moments: Moments, columns: NDArray[np.bool_] | bool) -> Moments:
     return replace(moments, precision=np.where(columns, EXACT, moments.precision))
 
 
-def leaves_a_gradient(moments: Moments, beta: Floats) -> bool:
-    """Whether these slopes miss the optimum by more than rounding. Dropping an exact dependence does not."""
-    n, varied = moments.features, moments.varied
+def exceeds_rounding(moments: Moments, beta: Floats, gradient: Floats) -> bool:
+    """Whether the slopes' gradient is more than arithmetic leaves. Dropping an exact dependence adds none."""
+    n, varied = moments.features, as_if_exact(moments, True).varied
     scale = moments.deviation[:n, None]
     terms = (abs(beta) * scale).sum(axis=0) + moments.deviation[n:]
-    gradient = abs(moments.gradient(beta)[varied]) / scale[varied]
-    return bool((gradient > _ROUNDING_MARGIN * moments.rounding * terms).any())
+    return bool((gradient[varied] / scale[varied] > _ROUNDING_MARGIN * moments.rounding * terms).any())
 
 
-def exact_columns(moments: Moments, coarse: Floats, fine: Floats, added: int, rank: int) -> NDArray[np.bool_]:
+def look_rounded(sample: Floats) -> NDArray[np.bool_]:
+    """Which columns use float32's last bit. Rounding sets it in half the values, and a year never does."""
+    return np.asarray((sample.astype(np.float32).view(np.uint32) & 1).any(axis=0))
+
+
+def exact_columns(
+    moments: Moments, coarse: Floats, fine: Floats, added: int, rank: int, rounded: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
     """The features whose rounding-sized variation is real, since it explains far more of y than chance would.
 
     `coarse` are the slopes without the doubtful directions. `fine` has `added` more, and `rank` in all.
+    `rounded` are the features that storing may have changed.
     """
     n, freedom = moments.features, moments.rows - moments.centred - rank
     if added < 1 or freedom < 1:
         return np.zeros(n, dtype=bool)
     step, noise, scale = fine - coarse, moments.noise[:n, None], moments.deviation[:n, None]
     before, gain = moments.residual_variance(coarse), -(step * moments.gradient(coarse)).sum(axis=0)
+    parts = noise * abs(step)
+    shares = parts / np.maximum(parts.max(axis=0), np.finfo(float).tiny)
     # A y computed from the values before they were rounded follows their rounding, up to this much.
-    stored = (noise * abs(coarse)).sum(axis=0) ** 2
+    stored = (rounded[:, None] * noise * abs(coarse) * shares).sum(axis=0) ** 2
+    stored *= gain < _HALF_ULP**2 * (parts**2).sum(axis=0)
     terms = (abs(coarse) * scale).sum(axis=0) + moments.deviation[n:]
-    computed = _ROUNDING_MARGIN * moments.rounding * np.linalg.norm(fine * scale, axis=0) * terms
+    computed = _ROUNDING_MARGIN * moments.rounding * np.linalg.norm(step * scale, axis=0) * terms
     is_real = gain > np.maximum(chance_gain(before, gain, added, freedom), stored + computed)
-    parts = (noise * abs(step))[:, is_real]
-    return np.asarray((parts >= _LEAST_PART * parts.max(axis=0)).any(axis=1))
+    return np.asarray((shares[:, is_real] >= _LEAST_PART).any(axis=1))
 
 
 def _orthonormalise(spanning: Floats) -> Floats:

@@ -14,8 +14,6 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
 from gdaccel.sources.memory import MemorySource
 
-# With more, factoring all the columns would take longer than the fit.
-_MOST_RANKED_FEATURES = 256
 _MOST_TARGETS_APART = 2
 
 
@@ -31,9 +29,6 @@ def lasso_fit(problem: Problem) -> Fit:
             )
     # Rough products need more reads, which are cheap only in memory.
     moments = problem.rough_moments if isinstance(source, MemorySource) else problem.moments
-    if problem.features <= _MOST_RANKED_FEATURES and source.schema.precision.max() > EPS:
-        # The rank rule tells which float32 columns are stored exactly.
-        moments = problem.factorisation.moments
     optimiser = Optimiser(source, moments)
     return as_fit(optimiser.fit(penalty, EPS if is_small(moments) else goal), optimiser.moments)
 

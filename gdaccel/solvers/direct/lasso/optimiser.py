@@ -14,10 +14,11 @@ from gdaccel.solvers.direct.lasso.compiled import CompiledActiveSet
 from gdaccel.solvers.direct.lasso.costs import repays_compiling
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.direct.refinement import BOUND_SLACK, LOSS_GOAL
-from gdaccel.solvers.moments.factorisation import RowsNeededError
+from gdaccel.solvers.moments.factorisation import RowsNeededError, factorise
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
+from gdaccel.solvers.moments.rank import exceeds_rounding
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Precision, Problem
 
@@ -47,17 +48,31 @@ class Optimiser:
     def __init__(self, source: Source, moments: Moments, beta: Floats | None = None) -> None:
         self.source, self.moments = source, moments
         self.beta = np.zeros(moments.cross.shape) if beta is None else beta.copy()
+        self._is_ranked = moments.precision.max() <= EPS
         # Only the latest of each is kept, since they hold matrices.
         self._hessian: ScaledHessian | None = None
         self._compiled: CompiledActiveSet | None = None
         self._active: tuple[int, ActiveSet] | None = None
 
     def fit(self, penalty: Penalty, goal: float) -> Optimum:
-        """To this relative error.
-
-        The moments give the first estimate. Each step then minimises the model about a gradient of the rows.
-        """
+        """To this relative error."""
         penalty = replace(penalty, l1=penalty.l1 + 0 * penalty.l2)
+        optimum = self._refined(penalty, goal)
+        if not self._is_ranked and self._leaves_a_gain(penalty, optimum.theta[1:]):
+            # What was left as float32's rounding may be real. The rank rule tells, by lowering `precision`.
+            coarse, self._is_ranked = self.moments.precision, True
+            ranked = factorise(self.source, self.moments).moments
+            if (ranked.precision < coarse).any():
+                self.moments, self._hessian = ranked, None
+                return self._refined(penalty, goal)
+        return optimum
+
+    def _leaves_a_gain(self, penalty: Penalty, beta: Floats) -> bool:
+        gradient = self.moments.gradient(beta) + penalty.gradient(beta)
+        return exceeds_rounding(self.moments, beta, penalty.violation(beta, gradient))
+
+    def _refined(self, penalty: Penalty, goal: float) -> Optimum:
+        """The moments give the first estimate. Each step minimises the model about a gradient of the rows."""
         found = self._minimise(penalty, None)
         moments, n = self.moments, self.moments.features
         # The intercept at the mean is theta[0] − excess.

@@ -14,8 +14,8 @@ from gdaccel.solvers.direct.lasso.compiled import SQUARED_ROOT_ERROR, CompiledAc
 from gdaccel.solvers.direct.lasso.costs import repays_compiling
 from gdaccel.solvers.direct.lasso.factor import ScaledHessian
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
-from gdaccel.solvers.moments.factorisation import RowsNeededError
-from gdaccel.solvers.moments.moments import Moments
+from gdaccel.solvers.moments.factorisation import RowsNeededError, factorise
+from gdaccel.solvers.moments.moments import EPS, Moments
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import moved
 
@@ -60,6 +60,8 @@ def path_slopes(moments: Moments, penalties: Penalties) -> Slopes:
 def path_thetas(source: Source, moments: Moments, penalties: Penalties, goal: float) -> Floats:
     """(len(l1s), n + 1, k), in the user's units. It reads the rows only where an error estimate asks."""
     n, k = moments.cross.shape
+    if moments.precision.max() > EPS:
+        moments = factorise(source, moments).moments  # which tells the float32 columns that are exact
     thetas, inexact = np.zeros((len(penalties.l1s), n + 1, k)), np.ones(len(penalties.l1s), dtype=bool)
     with suppress(RowsNeededError):
         slopes = path_slopes(moments, penalties)

@@ -45,7 +45,7 @@ class SummarySolver:
             null = NullSpace(self._passes, swept.take(tied), self._precision)
             theta[:, tied], is_sure[tied] = null.smallest(theta[:, tied], self._goal)
             is_sure[tied] &= null.is_sharp(self._goal, self._l2)
-            is_sure[tied] &= self._has_this_rank(null, theta[1:, tied], table, slots[tied])
+            is_sure[tied] &= self._has_this_rank(null, table, slots[tied])
             unidentified[:, tied] = null.unidentified()
 
         out = self._out.part(slice(first, first + len(slots)))
@@ -72,9 +72,7 @@ class SummarySolver:
         is_sure &= (error <= self._goal * size + EPS * swept.deviation[-1]) & _is_in_range(swept)
         return np.asarray(is_sure & fitted.kept.all(axis=0) if self._l2 else is_sure)
 
-    def _has_this_rank(
-        self, null: NullSpace, beta: Floats, table: Table, slots: Integers
-    ) -> NDArray[np.bool_]:
+    def _has_this_rank(self, null: NullSpace, table: Table, slots: Integers) -> NDArray[np.bool_]:
         """Whether the rank rule surely drops what was skipped."""
         swept = null.swept
         is_sure = swept.rank >= swept.rows - self._centred
@@ -86,8 +84,7 @@ class SummarySolver:
             before, freedom = swept.unexplained[fits], fine.rows - fine.rank - self._centred
             gain, added = before - fine.unexplained, fine.rank - swept.rank[fits]
             noise = swept.noise(self._precision)
-            stored = 0.0 if self._l2 else (noise * abs(beta)).sum(axis=0)[fits] ** 2
-            is_chance = _MARGIN * gain <= np.maximum(chance_gain(before, gain, added, freedom), stored)
+            is_chance = _MARGIN * gain <= chance_gain(before, gain, added, freedom)
             is_sure[fits] = null.is_within(noise, fits) & ((freedom < 1) | is_chance)
         return np.asarray(is_sure)
 
