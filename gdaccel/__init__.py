@@ -19,7 +19,7 @@ from gdaccel.solvers.descent.batch import BatchGD
 from gdaccel.solvers.descent.schedules import InverseScaling, InverseTime
 from gdaccel.solvers.descent.stochastic import SGD, MiniBatchGD
 from gdaccel.solvers.direct.normal import NormalEquation
-from gdaccel.sources.tables.scan import scan
+from gdaccel.sources.tables.scan import Scan, scan
 
 __version__ = "0.1.0"
 
@@ -41,6 +41,7 @@ __all__ = [
     "NormalEquation",
     "RidgeChoice",
     "RidgePath",
+    "Scan",
     "Solution",
     "Summary",
     "available_backends",

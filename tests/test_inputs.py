@@ -184,7 +184,6 @@ X3, Y3 = np.array([[1.0], [2.0], [4.0]]), np.array([1.0, 2.0, 3.0])
         ({"X": np.ma.masked_less(X3, 2)}, TypeError, "masked"),
         ({"X": pd.DataFrame({"town": list("abc")})}, TypeError, "column 'town'"),
         ({"X": pd.DataFrame(np.eye(3), columns=list("aba"))}, ValueError, "repeated column names"),
-        ({"X": pd.DataFrame(X3).astype("Sparse[float]")}, TypeError, "Sparse"),
         ({"solver": gd.SGD(learning_rate=lambda t: 0.1 if t else 1)}, ValueError, "schedule failed"),
         ({"X": X3 * 1e200}, ValueError, "rescale"),
         ({"X": X3 * 1e-200}, ValueError, "rescale"),

@@ -142,7 +142,8 @@ def test_common_degenerate_groups_equal_solve_without_it(rng, solved_alone, kind
     X = np.stack([DEGENERATE[kind](rng) for _ in range(6)])
     y = (X - X[:, :1]).sum(axis=2, dtype=float) + noise * rng.standard_normal(X.shape[:2])
     fits = gd.solve_groups(X, y, backend=COMPILED)
-    assert not solved_alone
+    # Where y follows float32's rounding, only the rows show whether that is real.
+    assert not solved_alone or (X.dtype == np.float32 and not noise)
     for fit in range(6):
         if X.dtype == np.float32 and not noise:  # the loss is itself rounding
             assert_allclose(fits.coef[fit], 1, 1e-5)

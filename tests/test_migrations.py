@@ -107,6 +107,7 @@ def test_a_new_pickle_names_only_public_classes():
 
     X, y, _ = (stored := from_pickle())["data"]
     stored["today"] = estimators.SGDRegressor().fit(X, y), gd.tune_ridge(X, y, [1.0])
+    stored["scans"] = gd.scan(pd.DataFrame({"x": [1, 2]}))
     Listing(io.BytesIO(pickle.dumps(stored))).load()
     own = {(module, name) for module, name in named if module.startswith("gdaccel")}
     assert len(own) > 15
@@ -123,3 +124,20 @@ def test_a_scan_is_opened_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rows.csv").write_text("kind,x,y\na,5,1\nb,3,6\na,9,3\nb,1,8\n")
     assert_allclose(gd.solve(pickle.loads((FOLDER / "scan.pickle").read_bytes())).theta, [2, 5])
+
+
+def test_a_pickled_scan_opens_its_files_when_used(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("a;1\nb;6\n?;0\na;3\nb;8\n")
+    scan = gd.scan("rows.csv", "column2", header=False, missing="?")
+    fit, stored = gd.solve(scan), pickle.dumps(scan)
+    assert b"gdaccel." not in stored
+    monkeypatch.chdir(FOLDER)
+    assert_allclose([fit.theta, gd.solve(pickle.loads(stored)).theta], [[2, 5], [2, 5]])
+    (tmp_path / "rows.csv").write_text("a;1\nb;2\n")
+    with pytest.raises(ValueError, match="has changed"):
+        gd.solve(pickle.loads(stored))
+    (tmp_path / "rows.csv").unlink()
+    assert pickle.loads(stored).target == "column2"
+    frame = pd.DataFrame({"kind": list("abab"), "y": [1, 6, 3, 8]})
+    assert_allclose(gd.solve(pickle.loads(pickle.dumps(gd.scan(frame, "y")))).theta, [2, 5])

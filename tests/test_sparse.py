@@ -5,12 +5,15 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 import gdaccel as gd
+from gdaccel.estimators import LinearRegression
+from gdaccel.inputs.opening import open_source
 from tests.oracles import exact_theta, objective, textbook_descent
 
 BACKENDS = ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)]
@@ -81,6 +84,22 @@ def test_one_hot_columns_get_the_smallest_coefficients(rng, backend):
     fit = gd.solve(sparse.csr_array(X), y, backend=backend)
     assert fit.rank == 41
     assert_allclose(fit.coef, np.linalg.lstsq(X - X.mean(axis=0), y, rcond=1e-10)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("start", [0, 1_700_000_000_000_000_000])
+def test_a_frame_with_sparse_columns(rng, start):
+    table = pd.DataFrame({"shop": rng.integers(9, size=200).astype(str), "t": start + np.arange(200)})
+    dense = pd.get_dummies(table.assign(z=rng.integers(3, size=200) / 2))
+    X, y = (
+        pd.get_dummies(table.assign(z=pd.arrays.SparseArray(dense.z, fill_value=1.0)), sparse=True),
+        rng.random(200),
+    )
+    fit, expected = gd.solve(X, pd.Series(y, dtype="Sparse[float]")), gd.solve(dense, y)
+    assert fit.feature_names == expected.feature_names
+    assert_allclose(fit.coef, expected.coef, atol=1e-12)
+    pd.testing.assert_series_equal(fit.predict(X[X.columns[::-1]]), expected.predict(dense))
+    assert_allclose(LinearRegression().fit(X, y).coef_, expected.coef, atol=1e-12)
+    assert open_source(X, y, None, "auto").schema.sparse == (start == 0)
 
 
 def test_wide_data(rng):

@@ -31,6 +31,16 @@ def host_floats(value: Any, argument: str) -> Floats:
     return values
 
 
+def sparse_frame_matrix(data: Any) -> Any:
+    """A SciPy matrix, if this is a pandas frame with sparse columns of numbers; otherwise None."""
+    from gdaccel.inputs.frames import sparse_matrix_of
+
+    try:
+        return sparse_matrix_of(data)
+    except TypeError:
+        return None
+
+
 def is_numeric_frame(data: Any) -> bool:
     from gdaccel.inputs.frames import read_frame
 

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing, check_array
 
-from gdaccel.api.arguments import host_array, is_numeric_frame, is_sparse
+from gdaccel.api.arguments import host_array, is_numeric_frame, is_sparse, sparse_frame_matrix
 from gdaccel.core.rows import Integers
 
 # Up to these sizes, an R factor of the rows costs little beside a fit.
@@ -77,6 +77,8 @@ def features(X: Any, estimator: Any) -> Any:
         if X.ndim != 2:
             raise ValueError(f"X must have shape (m, n), not {tuple(X.shape)}. Reshape your data.")
         return X
+    if hasattr(X, "columns") and 0 not in X.shape and (matrix := sparse_frame_matrix(X)) is not None:
+        return matrix
     return X if _is_numeric_frame(X) else _checked(X, "X", estimator, ensure_2d=True)
 
 
@@ -125,8 +127,8 @@ def _take(part: Any, rows: Integers) -> Any:
 def _is_numeric_frame(X: Any) -> bool:
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return False
-    # scikit-learn also reads numbers that are stored as objects or categories, and sparse frames.
-    return not hasattr(X, "sparse") and is_numeric_frame(X) and 0 not in X.shape
+    # scikit-learn also reads numbers that are stored as objects or categories.
+    return is_numeric_frame(X) and 0 not in X.shape
 
 
 def _checked(data: Any, argument: str, estimator: Any, *, ensure_2d: bool) -> Any:

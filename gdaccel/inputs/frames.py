@@ -6,11 +6,15 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from gdaccel.backends.integers import is_blurred, is_long
 from gdaccel.core.rows import Array, Columns, Floats
+from gdaccel.inputs.sparse import read_sparse
 from gdaccel.inputs.whole_numbers import unrounded_column
 from gdaccel.sources.frames import wrap
 
+_ZEROS = ("0", "0.0", "False")  # as text, since pandas' NA cannot be compared
 _TOO_WIDE = (nw.Int128, nw.UInt128)  # for NumPy
 # A column this short is copied sooner than it is taken out of its frame.
 _MOST_COPIED_ROWS = 4096
@@ -22,12 +26,22 @@ def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None]
     if table is None:
         return None
     if isinstance(table, nw.Series):
+        if table.implementation.is_pandas() and _is_sparse(data.dtype):
+            return read_frame(_densified(data), argument)
         return _values(table, argument), None
     names = tuple(map(str, table.columns))
     if not names:
         return np.empty((len(table), 0)), names
-    is_short = len(table) <= _MOST_COPIED_ROWS
-    if table.implementation.is_pandas() and len(dtypes := set(data.dtypes)) == 1:
+    is_short, dtypes = (
+        len(table) <= _MOST_COPIED_ROWS,
+        set(data.dtypes) if table.implementation.is_pandas() else set(),
+    )
+    if any(map(_is_sparse, dtypes)):
+        matrix = sparse_matrix_of(data) if argument == "X" else None
+        if matrix is not None:
+            return read_sparse(matrix, argument), names
+        return read_frame(data.apply(_densified), argument)
+    if len(dtypes) == 1:
         dtype = dtypes.pop()
         # One NumPy dtype usually means one block, and the first and last columns show whether it does.
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and (is_short or _is_one_block(data)):
@@ -38,6 +52,37 @@ def read_frame(data: Any, argument: str) -> tuple[Array, tuple[str, ...] | None]
         return data.to_numpy(), names
     columns = [_column(table, name, dtype, argument) for name, dtype in schema.items()]
     return (Columns(columns) if len(columns) > 1 else columns[0][:, None]), names
+
+
+def sparse_matrix_of(data: Any) -> sparse.csc_array | None:
+    """Of a pandas frame with sparse columns. None for anything else, or if floats would blur its integers."""
+    if not (hasattr(data, "iloc") and hasattr(data, "columns") and any(map(_is_sparse, set(data.dtypes)))):
+        return None
+    rows, values = [], []
+    for name, column in data.items():
+        if (
+            _is_sparse(column.dtype)
+            and column.dtype.kind in "biuf"
+            and str(column.dtype.fill_value) in _ZEROS
+        ):
+            rows.append(column.array.sp_index.indices)
+            values.append(column.array.sp_values)
+        else:
+            dense = _values(wrap(_densified(column), "X"), f"X, column {name!r},")
+            rows.append(np.flatnonzero(dense))
+            values.append(dense[rows[-1]])
+    if any(is_long(each.dtype) and len(each) and is_blurred(each.min(), each.max()) for each in values):
+        return None
+    starts = np.cumsum([0, *map(len, rows)])
+    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), data.shape)
+
+
+def _is_sparse(dtype: Any) -> bool:
+    return hasattr(dtype, "fill_value")
+
+
+def _densified(column: Any) -> Any:
+    return column.sparse.to_dense() if _is_sparse(column.dtype) else column
 
 
 def select_columns(data: Any, names: Sequence[str], argument: str) -> Any:

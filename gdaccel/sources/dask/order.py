@@ -91,7 +91,7 @@ def _are_as_read(indexes: list[Any]) -> bool:
 def _indexes(graph: Graph, stored: set[Any]) -> list[Any]:
     """Of the blocks that Dask computed and then persisted in this process."""
     tasks = (graph.tasks.get(key) for key in stored if not _AS_READ.search(_name(key)))
-    blocks = (task.value if isinstance(task, DataNode) else task for task in tasks)
+    blocks: Iterable[Any] = (task.value if isinstance(task, DataNode) else task for task in tasks)
     return [block.index for block in blocks if hasattr(block, "iloc")]
 
 

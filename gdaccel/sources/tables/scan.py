@@ -10,9 +10,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gdaccel.core.encoding import Encoding, listing
+from gdaccel.core.pickling import Versioned, public
 from gdaccel.core.protocols import Backend, Source
 from gdaccel.core.rows import Array, Integers
 from gdaccel.core.settings import require_choice, require_flag
+from gdaccel.sources.tables.stored import StoredTables
 
 if TYPE_CHECKING:
     from gdaccel.sources.tables.complete_rows import CompleteRows
@@ -90,8 +92,9 @@ def scan(
     return result
 
 
+@public
 @dataclass(eq=False, repr=False)
-class Scan:
+class Scan(Versioned):
     """Files or a frame, as they were when `scan` opened them."""
 
     _tables: "Sequence[Table]"
@@ -166,6 +169,15 @@ class Scan:
         if target_required and self.target is None:
             raise ValueError("this scan has no target, so it serves only to predict; name one with target=")
         return open_rows(self._complete[1], self.encoding, not isinstance(self.target, tuple), backend)
+
+    def _state(self) -> dict[str, Any]:
+        columns = [term.column for term in self._encoding] if self._encoding else self._listed or []
+        wanted = [
+            *self._outcomes,
+            *columns,
+            *([] if self._encoding else [*self._excluded, *self._categorical]),
+        ]
+        return {**super()._state(), "_tables": StoredTables.of(self._tables, wanted)}
 
     @property
     def _outcomes(self) -> list[str]:

@@ -18,6 +18,7 @@ class FrameTable(Table):
         super().__init__("the frame", None, options)
         self._name_columns([str(name) for name in frame.columns])
         self.rows, self._series = len(frame), list(frame.iter_columns())
+        self.frame = frame.to_native()
         self._columns: dict[int, pa.Array | pa.ChunkedArray] = {}
 
     def _stored_column(self, position: int) -> Column:

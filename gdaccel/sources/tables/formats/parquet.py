@@ -48,7 +48,7 @@ class ParquetTable(Table):
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
-        with pa.OSFile(str(self._path)) as file:
+        with pa.OSFile(str(self.path)) as file:
             try:
                 yield pq.ParquetFile(
                     file, pre_buffer=False, buffer_size=_COLUMN_BUFFER_BYTES, page_checksum_verification=True

@@ -45,11 +45,12 @@ class Table(ABC):
     """One file or frame, as it was when it was opened. Columns are known by position; partitions are last."""
 
     rows: int | None = None  # if the format records it
+    frame: Any = None  # the user's own, where there is no file
 
     def __init__(self, label: str, path: Path | None, options: ReadOptions) -> None:
-        self.label, self.options, self._path = label, options, path and path.absolute()
+        self.label, self.options, self.path = label, options, path and path.absolute()
         self.missing = MISSING_MARKERS if options.missing is None else options.missing | {""}
-        self._version, self._categories = self._current_version(), set[str]()
+        self.version, self._categories = self._current_version(), set[str]()
 
     def _name_columns(self, header: Iterable[str], partitions: Sequence[Partition] = ()) -> None:
         names = list(map(tidy, header))
@@ -132,11 +133,11 @@ class Table(ABC):
         return self.position(name), None
 
     def require_unchanged(self) -> None:
-        if self._version != self._current_version():
+        if self.version != self._current_version():
             raise ValueError(f"{self.label} has changed since it was scanned; scan it again")
 
     def _suggestion(self, name: str) -> str:
         return suggest(name, self.names, "columns")
 
     def _current_version(self) -> tuple[int, int] | None:
-        return None if self._path is None else ((status := self._path.stat()).st_size, status.st_mtime_ns)
+        return None if self.path is None else ((status := self.path.stat()).st_size, status.st_mtime_ns)
