@@ -17,6 +17,14 @@ def hashed(rng, width, m=300, words=250):
     return X, counts.toarray(), places, counts @ rng.standard_normal((words, 2)) + 3
 
 
+def peak_bytes(X, y):
+    tracemalloc.start()
+    gd.solve(X, y, "batch", l2=0.01)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 @pytest.mark.parametrize(("solver", "tolerance"), [("batch", 1e-8), ("sgd", 5e-4)])
 def test_empty_columns_get_zero(rng, solver, tolerance):
     X, counts, places, y = hashed(rng, 5000)
@@ -41,11 +49,13 @@ def test_a_start_in_an_empty_column_is_penalised(rng):
     assert_allclose(fit.coef[empty], 0, atol=1e-3)
 
 
+def test_many_rows_are_not_copied_to_save_few_columns(rng):
+    X, _, _, y = hashed(rng, 4096, m=40_000)
+    gd.solve(X, y[:, 0], "batch", l2=0.01)
+    assert peak_bytes(X, y[:, 0]) < X.data.nbytes
+
+
 def test_memory_is_a_few_thetas(rng):
     X, _, _, y = hashed(rng, 1 << 19)
     gd.solve(X[:, :5000], y, "batch", l2=0.01)
-    tracemalloc.start()
-    fit = gd.solve(X, y, "batch", l2=0.01)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 14 * fit.theta.nbytes
+    assert peak_bytes(X, y) < 14 * 8 * X.shape[1] * y.shape[1]

@@ -12,8 +12,10 @@ from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Controls, Fit
 from gdaccel.sources.columns import select_columns
 
-# Below this width, or above this share of it, the vectors cost too little to repay a copy of the rows.
-_FEWEST_FEATURES, _LARGEST_SHARE = 4096, 0.5
+# Below this width, or above this share of it, shorter vectors save too little.
+_FEWEST_FEATURES, _LARGEST_SHARE = 4096, 0.75
+# Each value of θ that is left out repays copying this many of X's entries.
+_ENTRIES_REPAID = 20
 
 
 def on_occupied_columns(
@@ -25,7 +27,9 @@ def on_occupied_columns(
         return descend(problem, controls)
     is_used = problem.variances.magnitude[:n] > 0
     columns = np.flatnonzero(is_used if theta0 is None else is_used | theta0[1:].any(axis=1))
-    if not 0 < len(columns) <= _LARGEST_SHARE * n:
+    copied = problem.variances.rows * (problem.source.schema.row_length or 0)
+    repaid = _ENTRIES_REPAID * (n - len(columns)) * problem.shape[1]
+    if not 0 < len(columns) <= _LARGEST_SHARE * n or copied > repaid:
         return descend(problem, controls)
     entries = np.append(0, columns + 1)
 
