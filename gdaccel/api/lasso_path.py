@@ -93,6 +93,7 @@ def lasso_path(
         l1s = l1s * fitter.largest_l1() if is_count else l1s
         order = np.argsort(-l1s, kind="stable")
         penalties = Penalties(problem.penalty, l1s[order], float(l2) + float(l2_per_l1) * l1s[order])
+        fitter = fitter.suited_to(penalties)
         scores = None if cv is None else fitter.validate(penalties)
         thetas = fitter.thetas(penalties)
 

@@ -27,6 +27,9 @@ _STEPS_PER_ROW = 0.2
 # While coefficients are still being freed, such steps need only cut the slopes to this share.
 _ROUGH_SHARE = 0.01
 _MOST_STALLS = 8
+# The rows of `table`, and of `work`.
+_CROSS, _LASSO, _RIDGE, _LOWER, _UPPER = range(5)
+_GRADIENT, _SIDE, _SLOPE, _SPARE, _COSINES, _SINES, _FITTED = range(7)
 
 
 class Followed(NamedTuple):
@@ -55,17 +58,18 @@ def follow(
         under which a tie needs no closer look.
     """
     n, length = vectors.shape
-    most = min(
-        n if penalties[:, 1].any() else length + 1,
-        n,
+    most, size = (
         _MOST_FREE if len(penalties) == 1 else _MOST_FREE_ON_PATH,
+        n if penalties[:, 1].any() else length + 1,
     )
-    x, reports = np.empty((len(penalties), n)), np.empty((3, len(penalties)))
-    x[0] = start
-    L, lists, work = np.empty((most, most + 8)), np.zeros((3, n), np.int64), np.zeros((7, max(n, length)))
-    solved = _follow(vectors, is_root, table, penalties, limits, x, reports, L, lists, work)
+    x, reports, solved = np.empty((len(penalties), n)), np.empty((3, len(penalties))), 0
+    x[0], size = start, min(size, n, most)
+    # Rows that are a power of two apart would fall into one cache set.
+    L, lists, work = np.empty((size, size + 8)), np.tile(np.arange(n), (4, 1)), np.zeros((7, max(n, length)))
+    if np.count_nonzero(start) < most:
+        solved = _follow(vectors, is_root, table, penalties, limits, x, reports, L, lists, work)
     variance, condition, is_clear = reports[:, :solved]
-    return Followed(x[: solved + 1], variance, condition, is_clear > 0, work[0, :n])
+    return Followed(x[: solved + 1], variance, condition, is_clear > 0, work[_GRADIENT, :n])
 
 
 @subroutine
@@ -81,7 +85,7 @@ def _append(vectors: Array, is_root: bool, j: int, ridge: float, L: Array, free:
 @subroutine
 def _measure(vectors: Array, is_root: bool, table: Array, x: Array, columns: Array, work: Array) -> None:
     """The unpenalised gradient of these columns."""
-    gradient, fitted, length = work[0], work[6] if is_root else x, vectors.shape[1]
+    gradient, fitted, length = work[_GRADIENT], work[_FITTED] if is_root else x, vectors.shape[1]
     if is_root:
         for i in range(length):
             fitted[i] = 0.0
@@ -89,22 +93,22 @@ def _measure(vectors: Array, is_root: bool, table: Array, x: Array, columns: Arr
             if x[j]:
                 add_multiple(x[j], vectors[j], fitted, length)
     for j in columns:
-        gradient[j] = dot(vectors[j], fitted, length) - table[0, j]
+        gradient[j] = dot(vectors[j], fitted, length) - table[_CROSS, j]
 
 
 @subroutine
 def _gain(table: Array, j: int, x: float, gradient: float, l1: float, l2: float) -> tuple[float, float]:
     """How fast J falls as a held coefficient moves the better way, and the side that it is then on."""
-    slope, threshold = gradient + l2 * table[2, j] * x, l1 * table[1, j]
-    rising = (threshold if x < 0 else -threshold) - slope if x < table[4, j] else -np.inf
-    falling = (threshold if x > 0 else -threshold) + slope if x > table[3, j] else -np.inf
+    slope, threshold = gradient + l2 * table[_RIDGE, j] * x, l1 * table[_LASSO, j]
+    rising = (threshold if x < 0 else -threshold) - slope if x < table[_UPPER, j] else -np.inf
+    falling = (threshold if x > 0 else -threshold) + slope if x > table[_LOWER, j] else -np.inf
     return max(rising, falling), 1.0 if x > 0 or (x == 0 and rising > falling) else -1.0
 
 
 @subroutine
 def _end(table: Array, j: int, side: float, rises: bool, l1: float) -> float:
     """Of the interval in which the penalty is smooth."""
-    bound = table[4, j] if rises else table[3, j]
+    bound = table[_UPPER, j] if rises else table[_LOWER, j]
     return 0.0 if l1 > 0 and rises == (side < 0) and bound * side < 0 else float(bound)
 
 
@@ -124,7 +128,7 @@ def _descend(
 
     The factor's l2 is too large by `excess`. Returns how many are still free, and the number of steps.
     """
-    side, slope, step, steps = work[1], work[2], work[3], 0
+    side, slope, step, steps = work[_SIDE], work[_SLOPE], work[_SPARE], 0
     while size:
         for i in range(size):
             step[i] = -slope[free[i]]
@@ -132,7 +136,7 @@ def _descend(
         fall, surplus, steepest, steps, was_free = 0.0, 0.0, 0.0, steps + 1, size
         for i in range(size):
             fall -= slope[free[i]] * step[i]
-            surplus += excess * table[2, free[i]] * step[i] * step[i]
+            surplus += excess * table[_RIDGE, free[i]] * step[i] * step[i]
         length = fall / (fall - surplus) if 0 < 2 * surplus < fall else 1.0  # the best along this line
         for i in range(size):
             room = abs(_end(table, free[i], side[free[i]], step[i] > 0, l1) - x[free[i]])
@@ -142,17 +146,60 @@ def _descend(
             j = free[i]
             end = _end(table, j, side[j], step[i] > 0, l1)
             if abs(end - x[j]) / abs(step[i]) <= length:
-                cholesky.remove(L, size, i, work[4], work[5])
+                cholesky.remove(L, size, i, work[_COSINES], work[_SINES])
                 x[j], side[j], size = end, 0.0, size - 1
                 for later in range(i, size):
                     free[later] = free[later + 1]
             else:
-                x[j] = min(max(x[j] + length * step[i], table[3, j]), table[4, j])
-                slope[j] = (1 - length) * slope[j] - excess * table[2, j] * length * step[i]
+                x[j] = min(max(x[j] + length * step[i], table[_LOWER, j]), table[_UPPER, j])
+                slope[j] = (1 - length) * slope[j] - excess * table[_RIDGE, j] * length * step[i]
                 steepest = max(steepest, abs(slope[j]))
         if not steepest > goal or (size == was_free and steps > len(x) + 100):
             break
     return size, steps
+
+
+@subroutine
+def _factor(
+    vectors: Array, is_root: bool, table: Array, x: Array, l2: float, L: Array, free: Array, side: Array
+) -> int:
+    """Frees each coefficient that is at no end, and returns how many. Any that cannot be moves to zero."""
+    size = np.int64(0)
+    for j in range(len(x)):
+        side[j] = 0.0
+        if x[j] and table[_LOWER, j] < x[j] < table[_UPPER, j]:
+            pivot = (
+                _append(vectors, is_root, j, l2 * table[_RIDGE, j], L, free, size) if size < len(L) else 0.0
+            )
+            if pivot > _CLEAR_PIVOT:
+                L[size, size], side[j], size = np.sqrt(pivot), 1.0 if x[j] > 0 else -1.0, size + 1
+            else:
+                x[j] = min(max(0.0, table[_LOWER, j]), table[_UPPER, j])
+    return int(size)
+
+
+@subroutine
+def _watch(table: Array, x: Array, l1: float, l2: float, watched: Array, work: Array) -> int:
+    """From a full gradient, sets the slopes, and lists the columns that are free or nearly so."""
+    gradient, side, count = work[_GRADIENT], work[_SIDE], 0
+    for j in range(len(x)):
+        work[_SLOPE, j] = gradient[j] + l2 * table[_RIDGE, j] * x[j] + l1 * table[_LASSO, j] * side[j]
+        if side[j] or _gain(table, j, x[j], gradient[j], l1, l2)[0] > -_WATCHED_SHARE * l1 * table[_LASSO, j]:
+            watched[count], count = j, count + 1
+    return count
+
+
+@subroutine
+def _is_clear(
+    table: Array, x: Array, l1: float, l2: float, tolerance: float, tied: float, work: Array
+) -> bool:
+    is_clear = True
+    for j in range(len(x)):
+        if work[_SIDE, j]:
+            is_clear &= min(abs(x[j]), x[j] - table[_LOWER, j], table[_UPPER, j] - x[j]) > tolerance
+        elif tolerance > tied * l1 * table[_LASSO, j]:
+            is_clear &= _gain(table, j, x[j], work[_GRADIENT, j], l1, l2)[0] < -tolerance
+    return is_clear
 
 
 @kernel(inputs=0)
@@ -160,51 +207,37 @@ def _follow(
     vectors: Array, is_root: bool, table: Array, penalties: Array, limits: Array,
     solutions: Array, reports: Array, L: Array, lists: Array, work: Array,
 ) -> int:  # fmt: skip
-    free, watched, held = lists[0], lists[1], lists[2]
-    gradient, side, slope, gains = work[0], work[1], work[2], work[3]
-    n, rounding, tolerance = len(vectors), limits[0], 0.0
-    size = count = steps = np.int64(0)
-    factored, is_complete = -1.0, False
+    free, watched, held, every = lists[0], lists[1], lists[2], lists[3]
+    gradient, side, slope, gains = work[_GRADIENT], work[_SIDE], work[_SLOPE], work[_SPARE]
+    rounding, deviation, most_condition, tied = limits[0], limits[1], limits[2], limits[3]
+    n, size, count, steps = len(vectors), np.int64(0), np.int64(0), np.int64(0)
+    factored_l2, tolerance, is_complete = -1.0, 0.0, False  # complete: the whole gradient is up to date
     for index in range(len(penalties)):
         x, l1, l2 = solutions[index], penalties[index, 0], penalties[index, 1]
         for j in range(n * (index > 0)):
             x[j] = solutions[index - 1, j]
-        if l2 != factored and not (l2 < factored < 2 * l2 and steps < _STEPS_PER_ROW * size):
-            factored, size, steps = l2, np.int64(0), np.int64(0)
-            for j in range(n):
-                side[j] = 0.0
-                if x[j] and table[3, j] < x[j] < table[4, j]:
-                    if size == len(L):
-                        return index
-                    pivot = _append(vectors, is_root, j, l2 * table[2, j], L, free, size)
-                    if pivot > _CLEAR_PIVOT:
-                        L[size, size], side[j], size = np.sqrt(pivot), 1.0 if x[j] > 0 else -1.0, size + 1
-                    else:
-                        x[j], is_complete = min(max(0.0, table[3, j]), table[4, j]), False
-        room, stalls, is_settled = _FEWEST_FREED, 0, not is_complete
+        if l2 != factored_l2 and not (l2 < factored_l2 < 2 * l2 and steps < _STEPS_PER_ROW * size):
+            size = _factor(vectors, is_root, table, x, l2, L, free, side)
+            factored_l2, steps, is_complete = l2, np.int64(0), False
+        room, stalls, is_settled = _FEWEST_FREED, 0, True
         for _ in range(20 * n + 100):
             if is_settled and not is_complete:
-                for j in range(n):
-                    watched[j] = j
-                _measure(vectors, is_root, table, x, watched[:n], work)
+                _measure(vectors, is_root, table, x, every, work)
                 is_complete = True
             if is_complete:
-                count = np.int64(0)
-                for j in range(n):
-                    slope[j] = gradient[j] + l2 * table[2, j] * x[j] + l1 * table[1, j] * side[j]
-                    gain = _gain(table, j, x[j], gradient[j], l1, l2)[0]
-                    if side[j] or gain > -_WATCHED_SHARE * l1 * table[1, j]:
-                        watched[count], count = j, count + 1
-            tolerance, steepest, largest = rounding * (limits[1] + np.sqrt(dot(x, x, n))), 0.0, 0.0
+                count = _watch(table, x, l1, l2, watched, work)
+            tolerance, steepest, largest = rounding * (deviation + np.sqrt(dot(x, x, n))), 0.0, 0.0
             for i in range(count):
                 j = watched[i]
                 gains[i] = 0.0 if side[j] else _gain(table, j, x[j], gradient[j], l1, l2)[0]
                 steepest, largest = max(steepest, abs(slope[j]) if side[j] else 0.0), max(largest, gains[i])
             is_settled = steepest <= tolerance and largest <= tolerance
+            if is_settled and is_complete:
+                break
             if is_settled:
-                if is_complete:
-                    break
                 continue
+
+            # Free those that gain most, once the free ones have nearly stopped moving.
             before = size
             for _ in range(room if largest > max(tolerance, 4 * steepest) else 0):
                 best = 0
@@ -213,45 +246,36 @@ def _follow(
                 j, gain, gains[best] = watched[best], gains[best], 0.0
                 if gain <= max(tolerance, steepest) or size == len(L):
                     break
-                pivot = _append(vectors, is_root, j, factored * table[2, j], L, free, size)
+                pivot = _append(vectors, is_root, j, factored_l2 * table[_RIDGE, j], L, free, size)
                 is_dependent = not pivot > _CLEAR_PIVOT
-                if is_dependent:
-                    if size > before or steepest > tolerance:
-                        continue
-                    if gain < _CLEAR_GAIN * tolerance:
-                        return index
+                if is_dependent and (size > before or steepest > tolerance):
+                    continue
+                if is_dependent and gain < _CLEAR_GAIN * tolerance:
+                    return index
                 # A tiny pivot gives a long step that keeps the fit as it is, until another column is held.
                 L[size, size], size = np.sqrt(max(pivot, rounding)), size + 1
                 side[j] = _gain(table, j, x[j], gradient[j], l1, l2)[1]
-                slope[j] = gradient[j] + l2 * table[2, j] * x[j] + l1 * table[1, j] * side[j]
+                slope[j] = gradient[j] + l2 * table[_RIDGE, j] * x[j] + l1 * table[_LASSO, j] * side[j]
                 if is_dependent:
                     break
-            freed, total = size - before, size
-            goal = _ROUGH_SHARE * max(steepest, largest) if largest > tolerance else 0.0
-            size, taken = _descend(
-                table, x, l1, factored - l2, max(goal, tolerance / 16), L, free, size, work
-            )
-            stalls = stalls + 1 if size == total and not freed else 0
+
+            goal = max(_ROUGH_SHARE * max(steepest, largest) * (largest > tolerance), tolerance / 16)
+            left, taken = _descend(table, x, l1, factored_l2 - l2, goal, L, free, size, work)
+            stalls = stalls + 1 if left == size == before else 0
             if stalls > _MOST_STALLS:
                 return index
-            room, steps = max(_FEWEST_FREED, 2 * (size - before), room // 2), steps + taken
+            size, room, steps = left, max(_FEWEST_FREED, 2 * (left - before), room // 2), steps + taken
+
             # The free coefficients' slopes are known from the steps.
-            listed = np.int64(0)
+            listed, is_complete = np.int64(0), False
             for i in range(count):
                 held[listed], listed = watched[i], listed + (side[watched[i]] == 0)
             _measure(vectors, is_root, table, x, held[:listed], work)
-            is_complete = False
         else:
             return index
-        variance, is_clear = limits[1] * limits[1], True
-        for j in range(n):
-            variance += x[j] * (gradient[j] - table[0, j])
-            if side[j]:
-                is_clear &= min(abs(x[j]), x[j] - table[3, j], table[4, j] - x[j]) > tolerance
-            elif tolerance > limits[3] * l1 * table[1, j]:
-                is_clear &= _gain(table, j, x[j], gradient[j], l1, l2)[0] < -tolerance
-        reports[0, index], reports[2, index] = max(variance, 0.0), is_clear
-        reports[1, index] = cholesky.condition(L, size, work[3]) * (factored / l2 if l2 else 1.0)
-        if not reports[1, index] <= limits[2]:
+        reports[0, index] = max(deviation * deviation + dot(x, gradient, n) - dot(x, table[_CROSS], n), 0.0)
+        reports[1, index] = cholesky.condition(L, size, work[_SPARE]) * (factored_l2 / l2 if l2 else 1.0)
+        reports[2, index] = _is_clear(table, x, l1, l2, tolerance, tied, work)
+        if not reports[1, index] <= most_condition:
             return index
     return len(penalties)

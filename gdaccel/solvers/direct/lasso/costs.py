@@ -17,7 +17,7 @@ _MOST_SPARSE_FEATURES = 1024
 # Where the fit may keep most columns, or each read is slow, it is worth making while its algebra is quick.
 _MOST_FACTORED_FEATURES = 4096
 # A path makes hundreds of fits, so larger moments repay it: a Gram matrix, or wide data's rows made dense.
-_MOST_PATH_FEATURES, _MOST_WIDE_PATH_VALUES, _MOST_SPARSE_PATH_VALUES = 2048, 1 << 23, 1 << 21
+MOST_PATH_FEATURES, _MOST_WIDE_PATH_VALUES, _MOST_SPARSE_PATH_VALUES = 2048, 1 << 23, 1 << 21
 # Past this share of tall data's columns, copying them out costs as much as multiplying them all.
 _MOST_SELECTED = 0.2
 # A smaller job does not repay loading Numba.
@@ -41,7 +41,7 @@ def path_suits_moments(source: Source) -> bool:
             _MOST_SPARSE_PATH_VALUES if is_sparse else _MOST_WIDE_PATH_VALUES
         )
     else:
-        is_small = n <= _MOST_PATH_FEATURES
+        is_small = n <= MOST_PATH_FEATURES
     return is_small or not working_set_limit(source, expects_few=False)
 
 

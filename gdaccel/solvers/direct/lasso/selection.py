@@ -5,7 +5,7 @@ import numpy as np
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.direct.cross_validation import FoldMoments, SummarisedFolds, split_sources
-from gdaccel.solvers.direct.lasso.costs import path_suits_moments
+from gdaccel.solvers.direct.lasso.costs import MOST_PATH_FEATURES, path_suits_moments, working_set_limit
 from gdaccel.solvers.direct.lasso.fit import as_fit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
@@ -35,6 +35,7 @@ def path_fitter(problem: Problem, folds: Folds | SummarisedFolds | None) -> "_By
 class _ByMoments:
     def __init__(self, problem: Problem, folds: Folds | SummarisedFolds | None) -> None:
         self.problem, self.goal = problem, accuracy_goal(problem.source.schema)
+        self.rows = None if isinstance(folds, SummarisedFolds) else folds
         self.folds = None if folds is None else FoldMoments(folds, problem.fit_intercept)
         self.moments = problem.moments if self.folds is None else self.folds.total()
 
@@ -42,6 +43,15 @@ class _ByMoments:
         penalty, moments = self.problem.penalty, self.moments
         beta = penalty.projected(np.zeros(moments.cross.shape))
         return largest_l1(penalty, moments, moments.gradient(beta))
+
+    def suited_to(self, penalties: Penalties) -> "_ByMoments | _ByWorkingSets":
+        """With a ridge, wide data's support may outgrow a path's factor. The last fit shows if it does."""
+        may_outgrow = penalties.l2s[-1] and self.problem.features > MOST_PATH_FEATURES
+        if not (may_outgrow and working_set_limit(self.problem.source, expects_few=False)):
+            return self
+        other = _ByWorkingSets(self.problem, self.rows)
+        support = np.count_nonzero(other.fit(penalties.at(-1), None).theta, axis=0).max()
+        return other if support > MOST_PATH_FEATURES else self
 
     def validate(self, penalties: Penalties) -> tuple[Floats, Floats]:
         """Each fold's mean squared residuals (folds, penalties, k), and its weight."""
@@ -71,6 +81,9 @@ class _ByWorkingSets:
         theta = moments.through_the_mean(penalty.projected(np.zeros(self.problem.shape)[1:]))
         return largest_l1(penalty, moments, measure_anchor(self.problem.source, moments, theta)[0].gradient)
 
+    def suited_to(self, penalties: Penalties) -> "_ByWorkingSets":
+        return self
+
     def validate(self, penalties: Penalties) -> tuple[Floats, Floats]:
         assert self.folds is not None
         scores = []
@@ -83,7 +96,7 @@ class _ByWorkingSets:
     def thetas(self, penalties: Penalties) -> Floats:
         return working_set_path(self.problem.source, self.moments, penalties.listed(), self.goal)
 
-    def fit(self, penalty: Penalty, start: Floats) -> Fit:
+    def fit(self, penalty: Penalty, start: Floats | None) -> Fit:
         return as_fit(
             working_set_fit(self.problem.source, self.moments, penalty, self.goal, start), self.moments
         )
