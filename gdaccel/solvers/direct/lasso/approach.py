@@ -6,7 +6,9 @@ import numpy as np
 
 from gdaccel.core.rows import Integers
 from gdaccel.solvers.direct.lasso.costs import descended_columns
+from gdaccel.solvers.direct.lasso.optimiser import Optimiser
 from gdaccel.solvers.direct.lasso.position import Position, variances_of
+from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.penalty import Penalty
 
 if TYPE_CHECKING:
@@ -15,8 +17,11 @@ if TYPE_CHECKING:
 # Tolerances, as shares of l1: while columns may be missing from the copy, and once none is.
 _ROUGH, _FINE = (0.1,), (0.01, 0.001)
 _MOST_COPIES = 6
-# Times `Position.few`: the support that is quicker to find by exact rounds, and the columns left to them.
-_SMALL_SUPPORT, _MOST_MISSING = 4, 0.125
+_TRIAL_GOAL = 0.01
+# Times `Position.few`: with so few columns wanted, or so few kept, exact rounds are the quicker.
+_FEWEST_WANTED, _FEWEST_KEPT = 4, 0.25
+# Likewise, this many columns that the copy lacks are left to them.
+_MOST_MISSING = 0.125
 
 
 class Approach:
@@ -29,7 +34,9 @@ class Approach:
     def run(self, position: Position, penalty: Penalty) -> Position:
         """Returns `position` itself where exact rounds are the quicker."""
         wanted = np.count_nonzero(position.support(penalty) | (position.violation(penalty) > 0))
-        if wanted <= _SMALL_SUPPORT * position.few or not self._size(position, penalty):
+        if wanted <= _FEWEST_WANTED * position.few or not self._size(position, penalty):
+            return position
+        if not position.source.schema.sparse and _keeps_few(position, penalty):
             return position
         for count in range(_MOST_COPIES):
             if self._is_lacking(position, penalty):
@@ -39,8 +46,6 @@ class Approach:
             if len(self._columns) == len(position.beta):
                 return self._descend(position, penalty, _ROUGH + _FINE)
             position = self._descend(position, penalty, _ROUGH)
-            if np.count_nonzero(position.beta) < position.few:
-                break
         return position
 
     def _size(self, position: Position, penalty: Penalty) -> int:
@@ -70,3 +75,13 @@ class Approach:
             penalty.on_columns(columns), position.beta[columns], steepest, tolerances
         )
         return position.moved_to(columns, own)
+
+
+def _keeps_few(position: Position, penalty: Penalty) -> bool:
+    """Of columns that share a few factors, most violate their condition but few join. A trial shows that."""
+    kept = position.support(penalty)
+    if not kept.any():
+        columns, source = position.select(penalty, kept, position.few)
+        trial = Optimiser(source, measure_moments(source, position.moments.centred))
+        kept = trial.fit(penalty.on_columns(columns), _TRIAL_GOAL).theta[1:] != 0
+    return bool(kept.sum() < _FEWEST_KEPT * position.few)

@@ -70,10 +70,10 @@ class _WorkingSet:
         self.must_factor = False
 
     def fit(self, penalty: Penalty, goal: float) -> Optimum:
-        lowest, is_near = np.inf, False
+        lowest, has_approached = np.inf, False
         if not isinstance(self.inner, Optimiser):  # only its moments are worth keeping for the next penalty
-            is_near = self._approach(penalty)
-            self._revise(penalty, is_near, prune=True)
+            has_approached = self._approach(penalty)
+            self._revise(penalty, is_near=has_approached, prune=True)
         while True:
             assert self.inner is not None
             try:
@@ -88,11 +88,9 @@ class _WorkingSet:
                 return Optimum(np.concatenate([theta[:1], position.beta]), loss, position.gradient)
             if wanted > self.most_columns:
                 raise TooManyColumnsError
-            is_near = (
-                not is_near and lowest == np.inf and wanted > len(self.columns) and self._approach(penalty)
-            )
+            is_near = not has_approached and wanted > len(self.columns) and self._approach(penalty)
             self._revise(penalty, is_near, prune=loss[0] < lowest * (1 - _PROGRESS))
-            lowest = min(lowest, loss[0])
+            lowest, has_approached = min(lowest, loss[0]), has_approached or is_near
 
     def _approach(self, penalty: Penalty) -> bool:
         """Returns whether it did."""
@@ -110,7 +108,7 @@ class _WorkingSet:
     def _revise(self, penalty: Penalty, is_near: bool, prune: bool) -> None:
         """Keeps the support, and adds as many columns again; or fewer, if β is near the optimum."""
         position, kept = self.position, self.position.support(penalty)
-        n, moments, added = len(kept), position.moments, int(kept.sum())
+        n, moments, added = len(kept), position.moments, max(int(kept.sum()), 2 * position.few)
         if is_near:
             reach = _NEAR * penalty.l1 / moments.deviation[:n]
             added = min(added, int(np.count_nonzero((position.violation(penalty) > -reach) & ~kept)))
