@@ -53,15 +53,34 @@ TALL = {
     "100k × 300 float32": lambda: correlated(100_000, 300, "float32"),
     "30k × 1000": lambda: correlated(30_000, 1000),
     "40k × 600 neighbouring": lambda: neighbouring(40_000, 600),
+    "5000 × 1000 neighbouring": lambda: neighbouring(5000, 1000),
     "10k × 30": lambda: correlated(10_000, 30),
     "flights": flight_delays,
 }
 WIDE = {
     "1000 × 20k": lambda: correlated(1000, 20_000),
     "200 × 5000": lambda: correlated(200, 5000),
+    "100 × 2000 neighbouring": lambda: neighbouring(100, 2000),
     "500 × 10k neighbouring": lambda: neighbouring(500, 10_000),
     "documents": lambda: Table(*documents(20_000, 50_000, 50), None),
 }
+GRAM, PLAIN = "scikit-learn Gram", "scikit-learn"
+# Those that are the fastest on that table at some penalty, or nearly. The others take most of the time.
+PEERS = {
+    "1M × 50": [GRAM],
+    "100k × 300 float32": [GRAM, "celer"],
+    "30k × 1000": [GRAM, "skglm"],
+    "40k × 600 neighbouring": [GRAM, PLAIN],
+    "5000 × 1000 neighbouring": [GRAM, PLAIN, "skglm"],
+    "10k × 30": [GRAM],
+    "flights": [GRAM, PLAIN],
+    "1000 × 20k": ["celer", "skglm"],
+    "500 × 10k neighbouring": ["celer", "skglm"],
+    "documents": [PLAIN, "skglm"],
+}
+# Each of these would take several seconds, where another peer takes a fraction of one.
+TOO_SLOW = {("100k × 300 float32", 0.005, "celer"), ("flights", 0.005, PLAIN)}
+TOO_SLOW_FOR_LASSO_CV = {"1M × 50", "1000 × 20k", "500 × 10k neighbouring", "documents"}
 if QUICK:
     TALL = {"tall": lambda: correlated(2000, 30), "flights": flight_delays}
     WIDE = {"wide": lambda: correlated(50, 500)}
@@ -87,13 +106,18 @@ def compare(benchmark, table, contender, work, run, variant="", **penalty):
     assert -1e-7 < excess < (1e-7 if contender == "gdaccel" else np.inf)
 
 
-@pytest.mark.parametrize("contender", ["gdaccel", "scikit-learn", "scikit-learn Gram", "celer", "skglm"])
-@pytest.mark.parametrize(("share", "positive"), [(0.05, False), (0.005, False), (0.02, True)])
-@pytest.mark.parametrize("name", TALL | WIDE)
+@pytest.mark.parametrize(
+    ("name", "share", "positive", "contender"),
+    [
+        (name, share, positive, contender)
+        for name in TALL | WIDE
+        for share, positive in [(0.05, False), (0.005, False), (0.02, True)]
+        for contender in ["gdaccel", *PEERS.get(name, [PLAIN, "celer", "skglm"])]
+        if (name, share, contender) not in TOO_SLOW
+    ],
+)
 def test_lasso(benchmark, name, share, positive, contender):
     """`share` is of the penalty that zeroes every coefficient."""
-    if name in WIDE and contender.endswith("Gram"):
-        pytest.skip("the Gram matrix is larger than the data")
     table = X, y, _ = table_of(name)
     l1 = share * float(abs((y - y.mean()) @ X).max()) / len(y)
     penalty = {"l1": l1, "bounds": (0, None) if positive else None}
@@ -113,6 +137,8 @@ def test_lasso(benchmark, name, share, positive, contender):
 @pytest.mark.parametrize("contender", ["gdaccel", "scikit-learn", "scikit-learn Gram"])
 @pytest.mark.parametrize("name", TALL)
 def test_non_negative(benchmark, name, contender):
+    if contender == "scikit-learn" and name not in ("10k × 30", "tall"):
+        pytest.skip("ten times as slow as with the Gram matrix")
     table = X, y, _ = table_of(name)
     runs = {
         "gdaccel": lambda: gd.solve(X, y, bounds=(0, None)),
@@ -123,7 +149,7 @@ def test_non_negative(benchmark, name, contender):
 
 
 @pytest.mark.parametrize("contender", ["gdaccel", "scikit-learn"])
-@pytest.mark.parametrize("name", [*TALL, *WIDE.keys() & {"200 × 5000", "wide"}])
+@pytest.mark.parametrize("name", [name for name in TALL | WIDE if name not in TOO_SLOW_FOR_LASSO_CV])
 def test_cross_validated_path(benchmark, name, contender):
     table = X, y, _ = table_of(name)
     run = gd.lasso_path if contender == "gdaccel" else linear_model.LassoCV().fit

@@ -131,6 +131,7 @@ def test_coordinate_descent_finds_the_support_for_one_exact_solve(rng, monkeypat
         sparse.csr_array(X) if copied == "sparse" else X, y, l1=0.03, sample_weight=w, **settings
     )
     assert_fit_is_optimal(X, y, found, w=w)
+    starts = [start for start in starts if start.any()]  # all but the trial of a few columns
     assert len(starts) <= 1 + (copied == "a few columns")
     assert abs(starts[0]).sum() == pytest.approx(abs(found.coef).sum(), rel=0.01)
 
