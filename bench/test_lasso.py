@@ -75,6 +75,7 @@ PEERS = {
     "10k × 30": [GRAM],
     "flights": [GRAM, PLAIN],
     "1000 × 20k": ["celer", "skglm"],
+    "200 × 5000": ["celer"],
     "500 × 10k neighbouring": ["celer", "skglm"],
     "documents": [PLAIN, "skglm"],
 }
@@ -113,11 +114,11 @@ def compare(benchmark, table, contender, work, run, variant="", **penalty):
         for name in TALL | WIDE
         for share, positive in [(0.05, False), (0.005, False), (0.02, True)]
         for contender in ["gdaccel", *PEERS.get(name, [PLAIN, "celer", "skglm"])]
-        if (name, share, contender) not in TOO_SLOW
+        if (name, share, contender) not in TOO_SLOW and not (positive and name in TALL)
     ],
 )
 def test_lasso(benchmark, name, share, positive, contender):
-    """`share` is of the penalty that zeroes every coefficient."""
+    """`share` is of the penalty that zeroes every coefficient. The next test bounds the tall fits."""
     table = X, y, _ = table_of(name)
     l1 = share * float(abs((y - y.mean()) @ X).max()) / len(y)
     penalty = {"l1": l1, "bounds": (0, None) if positive else None}
