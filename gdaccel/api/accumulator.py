@@ -95,7 +95,13 @@ class Accumulator(Versioned):
     def _state(self) -> dict[str, Any]:
         with self._lock:
             self._settle()
-            return {name: getattr(self, name) for name in ("_backend", "_ran_on", "_schema", "_factor")}
+            factor = None if self._factor is None else self._factor.without_single_rows()
+            return {
+                "_backend": self._backend,
+                "_ran_on": self._ran_on,
+                "_schema": self._schema,
+                "_factor": factor,
+            }
 
     def _source(self) -> SummarisedSource:
         with self._lock:

@@ -17,7 +17,7 @@ from gdaccel.inputs.opening import open_source
 from gdaccel.results.building import solution_of
 from gdaccel.results.solution import Solution
 from gdaccel.solvers.direct.cross_validation import Validation
-from gdaccel.solvers.direct.ridge import leave_one_out, leave_one_out_residuals
+from gdaccel.solvers.direct.leave_one_out import leave_one_out, row_moments
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.ridge_selection import RidgeFitter, cross_validate
 from gdaccel.sources.folds import count_rows
@@ -155,11 +155,8 @@ def tune_ridge(
         if cv is None and not is_summarised(X):
             source = open_source(X, y, sample_weight, backend)
             problem = Problem.unpenalised(source, centred, allows_rough=False)
-            scores, fitter = _leave_one_out_scores(problem, alphas, scoring), RidgeFitter(problem)
-            weight = problem.factorisation.moments.weight
-            if keep_residuals:
-                residuals = leave_one_out_residuals(problem, alphas / weight)
-                residuals = residuals[..., 0] if source.schema.flat_target else residuals
+            scores, residuals = _leave_one_out_scores(problem, alphas, scoring, keep_residuals)
+            fitter, weight = RidgeFitter.after_leaving_out(problem), row_moments(problem).weight
         else:
             folds = open_folds(X, y, sample_weight, backend, cv)
             validation, fitter = cross_validate(folds, centred, lambda weight: alphas / weight)
@@ -183,16 +180,18 @@ def _best_fit(fitter: RidgeFitter, l2: Floats) -> Solution:
     return solution_of(fitter.problem(l2), fit)
 
 
-def _leave_one_out_scores(problem: Problem, alphas: Floats, scoring: str) -> Floats:
+def _leave_one_out_scores(problem: Problem, alphas: Floats, scoring: str, keep: bool) -> tuple[Floats, Any]:
+    """And the residuals, if they are to be kept."""
     if scoring == "r2":
         raise ValueError("one row has no R², so leave-one-out does not support scoring='r2'; give cv")
     if not alphas.all():
         raise ValueError("alphas must be > 0 for leave-one-out; give cv to try 0")
-    moments = problem.factorisation.moments
+    moments, source = row_moments(problem), problem.source
     if moments.rows < 2:
         raise ValueError("leave-one-out needs 2 or more rows with a positive weight, not 1 sample")
-    squares = leave_one_out(problem, alphas / moments.weight)
-    return -squares / (count_rows(problem.source) if scoring == "auto" else moments.weight)
+    squares, residuals = leave_one_out(problem, alphas / moments.weight, keep=keep)
+    scores = -squares / (count_rows(source) if scoring == "auto" else moments.weight)
+    return scores, residuals[..., 0] if residuals is not None and source.schema.flat_target else residuals
 
 
 def _fold_scores(validation: Validation, scoring: str) -> Floats:

@@ -93,7 +93,8 @@ def solve(
         raise TypeError(f"into must be an Accumulator, not {type(into).__name__}")
     problem = problem_of(open_source(X, y, sample_weight, backend), fit_intercept, l2, l1, bounds)
     # A summary cannot be refined later, and must serve any penalty.
-    problem = replace(problem, is_final=into is None, allows_rough=into is None)
+    least_l2 = min(problem.penalty.l2.tolist()) if into is None and problem.penalty.is_smooth else 0.0
+    problem = replace(problem, least_l2=least_l2, allows_rough=into is None)
     shapes = UserShapes(problem.fit_intercept, problem.source.schema.flat_target)
     start = None if theta0 is None else _starting_theta(problem, shapes, theta0, getattr(solver, "seed", 0))
     watcher = None if callback is None else _in_user_shapes(callback, shapes)

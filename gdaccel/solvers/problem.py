@@ -90,8 +90,8 @@ class Problem:
     fit_intercept: bool = True
     # Whether the moments may come from float32 products, for a solver that refines against the rows.
     allows_rough: bool = True
-    # Whether what is measured serves this penalty alone, and no summary or path.
-    is_final: bool = False
+    # No fit from what is measured will have a smaller ridge penalty, which may spare finding the rank.
+    least_l2: float = 0.0
     # Shared with copies that differ only in the penalty or in where the rows are kept.
     _measured: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -102,10 +102,10 @@ class Problem:
         return cls(source, Penalty.none(source.schema.targets), fit_intercept, allows_rough)
 
     @classmethod
-    def factored(cls, source: Source, penalty: Penalty, factorisation: Factorisation) -> "Problem":
-        """For rows whose moments have been measured and factored already."""
-        known = {"moments": factorisation.moments, "factorisation": factorisation}
-        return cls(source, penalty, factorisation.moments.centred, _measured=known)
+    def measured(cls, source: Source, moments: Moments, least_l2: float = 0.0) -> "Problem":
+        """Unpenalised, for rows whose moments are known."""
+        penalty = Penalty.none(source.schema.targets)
+        return cls(source, penalty, moments.centred, least_l2=least_l2, _measured={"moments": moments})
 
     @property
     def features(self) -> int:
@@ -192,8 +192,7 @@ class Problem:
     def factorisation(self) -> Factorisation:
         known: Factorisation | None = self._measured.get("factorisation")
         if known is None:
-            least_l2 = min(self.penalty.l2.tolist()) if self.is_final and self.penalty.is_smooth else 0.0
-            known = factorise(self.source, self.rough_moments, least_l2)
+            known = factorise(self.source, self.rough_moments, self.least_l2)
             self._measured.update(factorisation=known, moments=known.moments)
         return known
 

@@ -9,9 +9,9 @@ from gdaccel.core.rows import Floats
 from gdaccel.solvers.automatic import prefers_descent
 from gdaccel.solvers.descent.batch import BatchGD
 from gdaccel.solvers.direct.cross_validation import FoldMoments, SummarisedFolds, Validation, split_sources
-from gdaccel.solvers.direct.normal import exact_fit
+from gdaccel.solvers.direct.normal import ridge_fit
 from gdaccel.solvers.direct.ridge import ridge_slopes, ridge_thetas
-from gdaccel.solvers.moments.factorisation import factorise
+from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.penalty import Penalty
 from gdaccel.solvers.problem import Problem, moved
 from gdaccel.solvers.solver import Controls, Fit
@@ -26,12 +26,17 @@ class RidgeFitter:
     descends: bool = False
     unfinished: list[Floats | float] = field(default_factory=list)  # the penalties whose descents fell short
 
+    @classmethod
+    def after_leaving_out(cls, problem: Problem) -> "RidgeFitter":
+        """Leave-one-out has measured the moments, unless the rows are wide and sparse."""
+        return cls(problem, descends=is_wide(problem.source) and prefers_descent(cls(problem).problem(1.0)))
+
     def problem(self, l2: Floats | float) -> Problem:
         return replace(self.unpenalised, penalty=Penalty(l2 + self.unpenalised.penalty.l2))
 
     def fit(self, l2: Floats | float, start: Floats | None = None) -> Fit:
         if not self.descends:
-            return exact_fit(self.problem(l2))
+            return ridge_fit(self.problem(l2))
         fit = BatchGD().solve(self.problem(l2), Controls(start))
         if not fit.converged:
             self.unfinished.append(l2)
@@ -61,9 +66,8 @@ def cross_validate(
         lambda training: ridge_slopes(training, l2s_for(training.weight))
     )
     # Without the rank, each small penalty needs refining, which only sparse rows make cheap.
-    least_l2 = l2s_for(validation.moments.weight).min() if source.schema.sparse else 0.0
-    factorisation = factorise(source, validation.moments, float(least_l2))
-    return validation, RidgeFitter(Problem.factored(source, whole.unpenalised.penalty, factorisation))
+    least_l2 = float(l2s_for(validation.moments.weight).min()) if source.schema.sparse else 0.0
+    return validation, RidgeFitter(Problem.measured(source, validation.moments, least_l2))
 
 
 def _by_descent(folds: Folds, whole: RidgeFitter, l2s_for: Callable[[float], Floats]) -> Validation:

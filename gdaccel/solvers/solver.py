@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from gdaccel.core.history import History
 from gdaccel.core.pickling import Versioned
 from gdaccel.core.rows import Floats
@@ -34,8 +36,19 @@ class Fit(NamedTuple):
     history: History
     factorisation: Factorisation | None = None  # from a direct solver, for the rank and the standard errors
     warning: str | None = None  # why the run ended short of its tolerance
-    moments: Moments | None = None  # from a direct solver that factors only some of the columns
-    gradient: Floats | None = None  # from the same: of the unpenalised loss, for β
+    moments: Moments | None = None  # from a direct solver that does not factor all the columns
+    gradient: Floats | None = None  # from the lasso: of the unpenalised loss, for β
+
+    @classmethod
+    def direct(
+        cls,
+        theta: Floats,
+        loss: Floats,
+        factorisation: Factorisation | None = None,
+        moments: Moments | None = None,
+    ) -> "Fit":
+        history = History(np.zeros(1, dtype=np.int64), loss[None], theta[None])
+        return cls(theta, loss, True, history, factorisation, moments=moments)
 
     @classmethod
     def ending(cls, history: History, converged: bool | None, warning: str | None = None) -> "Fit":

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from gdaccel.core.history import History
 from gdaccel.core.pickling import public
 from gdaccel.solvers.direct.lasso.fit import lasso_fit
 from gdaccel.solvers.direct.refinement import Refinement
 from gdaccel.solvers.moments import dense
+from gdaccel.solvers.moments.dual import DualInverse, dual_if_quicker
+from gdaccel.solvers.moments.factorisation import is_rank_costly
 from gdaccel.solvers.moments.inverse_hessian import InverseHessian, direct_inverse
+from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Controls, Fit, Solver
 
@@ -30,8 +30,17 @@ class NormalEquation(Solver):
 
 
 def _fit(problem: Problem) -> Fit:
-    if not problem.penalty.is_smooth:
-        return lasso_fit(problem)
+    return ridge_fit(problem) if problem.penalty.is_smooth else lasso_fit(problem)
+
+
+def ridge_fit(problem: Problem, dual: DualInverse | None = None) -> Fit:
+    """`exact_fit`, but with no rank where the dual form spares the search for it."""
+    if dual is None and is_wide(problem.source) and is_rank_costly(problem.source, problem.moments):
+        dual = dual_if_quicker(problem.moments, problem.penalty.l2)
+    if dual is not None:
+        theta, loss, converged = Refinement(problem, dual).run()
+        if converged:
+            return Fit.direct(theta, loss, moments=dual.moments)
     return exact_fit(problem)
 
 
@@ -42,5 +51,4 @@ def exact_fit(problem: Problem, inverse: InverseHessian | None = None) -> Fit:
     theta, loss, converged = refinement.run()
     if factorisation.moments.is_rough and not converged:
         return exact_fit(replace(problem, allows_rough=False, _measured={}))
-    history = History(np.zeros(1, dtype=np.int64), loss[None], theta[None])
-    return Fit(theta, loss, True, history, factorisation)
+    return Fit.direct(theta, loss, factorisation)

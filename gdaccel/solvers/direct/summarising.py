@@ -1,6 +1,7 @@
 """The R factor of rows that have just been fitted, from what the fit measured of them."""
 
 from gdaccel.solvers.moments.factorisation import drops_variation
+from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.moments.r_factor import measure_r_factor, r_factor_at
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.problem import Problem
@@ -9,7 +10,10 @@ from gdaccel.solvers.solver import Fit
 
 def summary_after(problem: Problem, fit: Fit) -> SummarisedSource:
     """At an exact ridge fit the penalty's pull balances the rows', so no pass is needed. Others take one."""
-    factorisation, source = problem.factorisation, problem.source
+    source = problem.source
+    if is_wide(source):
+        return SummarisedSource(source.schema, problem.moments, source.backend.name)
+    factorisation = problem.factorisation
     moments, beta = factorisation.moments, fit.theta[1:]
     if moments.rows > problem.features + 1 and drops_variation(factorisation):
         # With more rows, that direction may prove real.

@@ -13,8 +13,8 @@ from gdaccel.solvers.moments.accurate_root import combined_covariances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 
-# The largest relative error in its inverse at which a rough Gram matrix is kept, and refined.
-_ROUGH_ERROR = 0.02
+# The largest relative error in its inverse at which a rough or lifted Gram matrix is kept, and refined.
+LARGEST_INVERSE_ERROR = 0.02
 _INVERSE_ITERATIONS = 3
 
 
@@ -74,9 +74,9 @@ def by_rough_cholesky(source: Source, moments: Moments, columns: Integers) -> Fa
     if not (plain.inverse_norm * moments.rounding < 1 and plain.inverse_norm * plain.noisiest**2 < 0.1):
         return None
     found = Cholesky(moments, columns, len(columns), plain)
-    if found.inverse_error > _ROUGH_ERROR:
+    if found.inverse_error > LARGEST_INVERSE_ERROR:
         found = replace(found, measured_error=_weakest_direction_error(source, found))
-    return found if found.inverse_error <= _ROUGH_ERROR else None
+    return found if found.inverse_error <= LARGEST_INVERSE_ERROR else None
 
 
 def _weakest_direction_error(source: Source, found: Cholesky) -> float:
@@ -108,5 +108,5 @@ def by_penalty(moments: Moments, columns: Integers, l2: float) -> Factorisation 
         return None
     lifted = Triangle.of(moments, columns, l2)
     # Keeping a direction that is only the columns' rounding must not move the solution.
-    is_lifted = lifted.inverse_norm * max(moments.rounding, lifted.noisiest) < _ROUGH_ERROR
+    is_lifted = lifted.inverse_norm * max(moments.rounding, lifted.noisiest) < LARGEST_INVERSE_ERROR
     return _Penalised(moments, columns, len(columns), lifted, least_l2=l2) if is_lifted else None

@@ -99,12 +99,6 @@ def eigh(symmetric: Floats) -> tuple[Floats, Floats]:
     return np.linalg.eigh(symmetric)
 
 
-def principal_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
-    """The largest eigenvalues of rowsᵀ · rows, ascending; and M, such that rowsᵀ · M are their vectors."""
-    squares, mixtures = eigh(rows @ rows.T)
-    return squares[-rank:], mixtures[:, -rank:] / np.sqrt(squares[-rank:])
-
-
 def product(matrix: Floats, vectors: Floats) -> Floats:
     """`vectors` may be a stack, which is multiplied as one matrix."""
     if vectors.ndim == 3 and matrix.size > _THREADED_PRODUCT_VALUES and len(vectors) > 1:

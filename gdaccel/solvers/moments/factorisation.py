@@ -34,7 +34,7 @@ def factorise(source: Source | None, moments: Moments, least_l2: float = 0.0) ->
 
     With `least_l2`, no smaller penalty will be asked for, and the rank is wanted only where it comes cheaply.
     """
-    found = _factorise(source, moments, least_l2 if _is_rank_costly(source, moments) else 0.0)
+    found = _factorise(source, moments, least_l2 if is_rank_costly(source, moments) else 0.0)
     while (finer := _with_real_variation(source, found)) is not None:
         found = finer
     return found
@@ -52,7 +52,7 @@ def factorise_if_clear(moments: Moments, most_condition: float = np.inf) -> Fact
     return Cholesky(moments, columns, len(columns), plain) if plain.is_clear(most_condition) else None
 
 
-def _is_rank_costly(source: Source | None, moments: Moments) -> bool:
+def is_rank_costly(source: Source | None, moments: Moments) -> bool:
     n = moments.features
     if source is None or n >= _FEWEST_UNRANKED_FEATURES:
         return True

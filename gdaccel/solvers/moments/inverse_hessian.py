@@ -43,13 +43,6 @@ class InverseHessian(ABC):
     def solve(self, vectors: Floats) -> Floats:
         """The inverse of covariance + l2, times (..., n, k)."""
 
-    @abstractmethod
-    def idle_part(self, beta: Floats) -> Floats:
-        """The part of β that changes no prediction and only adds to the penalty."""
-
-    @abstractmethod
-    def groups(self) -> Iterator[PenaltyGroup]: ...
-
     def slopes(self) -> Floats:
         """The ridge solution, as accurately as the moments give it."""
         return self.solve(self.moments.cross)
@@ -63,6 +56,17 @@ class InverseHessian(ABC):
         return step
 
 
+class WhiteningInverse(InverseHessian):
+    """One that holds its factors as matrices, as descent needs."""
+
+    @abstractmethod
+    def idle_part(self, beta: Floats) -> Floats:
+        """The part of β that changes no prediction and only adds to the penalty."""
+
+    @abstractmethod
+    def groups(self) -> Iterator[PenaltyGroup]: ...
+
+
 def direct_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
     """For a fit that applies it only a few times."""
     if isinstance(factorisation, PrincipalAxes) and len(l2) < factorisation.rank / 4:
@@ -70,7 +74,7 @@ def direct_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
     return exact_inverse(factorisation, l2)
 
 
-def exact_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
+def exact_inverse(factorisation: Factorisation, l2: Floats) -> WhiteningInverse:
     penalties = penalty_groups(l2)
     if len(penalties) > _MOST_FACTORS:
         return SpectralInverse(factorisation.moments, l2, spectrum_of(factorisation))
@@ -79,7 +83,7 @@ def exact_inverse(factorisation: Factorisation, l2: Floats) -> InverseHessian:
 
 
 @dataclass(frozen=True, eq=False)
-class _FactoredInverse(InverseHessian):
+class _FactoredInverse(WhiteningInverse):
     _groups: list[PenaltyGroup]
 
     @property
@@ -126,15 +130,9 @@ class _RowSpaceInverse(InverseHessian):
         result[..., known.columns, :] = known.rows.T @ mixture
         return result
 
-    def idle_part(self, beta: Floats) -> Floats:
-        return exact_inverse(self.factorisation, self.l2).idle_part(beta)
-
-    def groups(self) -> Iterator[PenaltyGroup]:
-        return exact_inverse(self.factorisation, self.l2).groups()
-
 
 @dataclass(frozen=True, eq=False)
-class SpectralInverse(InverseHessian):
+class SpectralInverse(WhiteningInverse):
     """Any number of penalties in O(n² + nk) memory. For a path, `l2` is (penalties, 1)."""
 
     spectrum: Spectrum

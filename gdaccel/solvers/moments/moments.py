@@ -12,7 +12,7 @@ from gdaccel.core.memory import require_bytes
 from gdaccel.core.pickling import tagged
 from gdaccel.core.rows import Floats, Integers
 from gdaccel.core.sums import FLOAT64_ROUNDING
-from gdaccel.solvers.moments.dense import product
+from gdaccel.solvers.moments.dense import eigh, product
 
 EPS = float(np.finfo(np.float64).eps)
 # The matrix, its factors and their copies.
@@ -103,6 +103,21 @@ class Moments:
         assert self.root is not None
         return self.root[:, : self.features]
 
+    @cached_property
+    def varied_root(self) -> Floats:
+        """`feature_root` without the constant columns."""
+        return self.feature_root if self.varied.all() else self.feature_root[:, self.varied]
+
+    @cached_property
+    def row_products(self) -> Floats:
+        """Of `varied_root`'s rows. For wide data they stand in for the covariance."""
+        return self.varied_root @ self.varied_root.T
+
+    @cached_property
+    def row_spectrum(self) -> tuple[Floats, Floats]:
+        """The ascending eigenvalues of `row_products`, and their vectors."""
+        return eigh(self.row_products)
+
     @property
     def target_root(self) -> Floats:
         assert self.root is not None
@@ -176,6 +191,10 @@ class Moments:
         """With these second moments instead. `root` may be overwritten."""
         root = triangular_factor(root, self.features)
         return replace(self, variance=np.einsum("ij,ij->j", root, root), products=None, root=root)
+
+    def without_single_rows(self) -> "Moments":
+        """Wide data's rows are mixed along their principal axes, so that none can be read back."""
+        return replace(self, root=self.row_spectrum[1].T @ self.root) if self.is_wide else self
 
     def reordered(self, columns: Integers) -> "Moments":
         """An R factor with its columns [x, y] in this order."""

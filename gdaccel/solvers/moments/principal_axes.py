@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from gdaccel.core.rows import Floats, Integers
-from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 
@@ -30,12 +29,17 @@ class PrincipalAxes(Factorisation):
         return Whitening(self.axes / lengths, (self.axes * lengths).T, self.condition)
 
 
+def principal_mixtures(moments: Moments, rank: int) -> tuple[Floats, Floats]:
+    """The covariance's largest eigenvalues, ascending; and M, such that rowsᵀ · M are their vectors."""
+    squares, mixtures = moments.row_spectrum
+    return squares[-rank:], mixtures[:, -rank:] / np.sqrt(squares[-rank:])
+
+
 def by_row_products(moments: Moments, columns: Integers, most_condition: float) -> Factorisation | None:
-    rows, count = moments.feature_root, moments.rows - moments.centred
+    rows, count = moments.varied_root, moments.rows - moments.centred
     if not 0 < count <= min(len(columns), len(rows)):
         return None
-    rows = rows if len(columns) == rows.shape[1] else rows[:, columns]
-    variances, mixtures = dense.principal_mixtures(rows, count)
+    variances, mixtures = principal_mixtures(moments, count)
     # The smallest ‖β‖ is found in the user's units, so unequal columns count against it.
     scale = moments.deviation[columns]
     condition = float(variances[-1] / max(variances[0], 1e-300) * scale.max() / scale.min())

@@ -25,8 +25,6 @@ class RankRevealing(Factorisation):
     @cached_property
     def any_unpenalised(self) -> Whitening:
         """It leaves the dependent columns at zero, which spares finding the smallest solution."""
-        if self.moments.is_wide:  # whose summary is to hold no trace of a single row
-            return self.unpenalised
         return self._widened(Whitening(self._basic_basis, self._root, np.inf))
 
     def _whitening(self, l2: float) -> Whitening:

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.moments import EPS
-from gdaccel.solvers.moments.principal_axes import PrincipalAxes
+from gdaccel.solvers.moments.principal_axes import PrincipalAxes, principal_mixtures
 from gdaccel.solvers.moments.whitening import Factorisation
 
 # A plain decomposition is kept while its smallest value still has about eight digits.
@@ -47,12 +47,11 @@ def _plain(factorisation: Factorisation) -> Spectrum | None:
         return None
     if isinstance(factorisation, PrincipalAxes):
         values, vectors = factorisation.variances, factorisation.axes
-    elif (root := moments.feature_root[:, columns] if moments.is_wide else None) is not None and len(
-        root
-    ) < len(columns):
-        values, mixtures = dense.principal_mixtures(root, rank)
-        vectors = root.T @ mixtures
+    elif moments.is_wide and len(moments.varied_root) < len(columns):
+        values, mixtures = principal_mixtures(moments, rank)
+        vectors = moments.varied_root.T @ mixtures
     else:
+        root = moments.varied_root if moments.is_wide else None
         values, vectors = dense.eigh(moments.covariance_of(columns) if root is None else root.T @ root)
         values, vectors = values[-rank:], vectors[:, -rank:]
     is_accurate = values[0] + factorisation.least_l2 > _SMALLEST_SHARE * values[-1]
