@@ -331,8 +331,8 @@ def test_x_is_not_copied(rng, framed):
 
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "SGDRegressor", "GDRegressor"])
-def test_a_fit_to_wide_data_keeps_none_of_its_rows(rng, name):
+def test_a_pickled_fit_to_wide_data_holds_none_of_its_rows(rng, name):
     X, y = rng.standard_normal((30, 200)), rng.standard_normal(30)
-    kept = getattr(estimators, name)().fit(X, y)._rows._factor.feature_root[:-1]
+    kept = pickle.loads(pickle.dumps(getattr(estimators, name)().fit(X, y)))._rows._factor.feature_root
     likeness = np.corrcoef(kept, X - X.mean(axis=0))[: len(kept), len(kept) :]
     assert abs(likeness).max() < 0.9

@@ -48,7 +48,8 @@ class Penalty:
         return any(self.l2.tolist()) or not self.is_smooth
 
     def value(self, beta: Floats) -> Floats:
-        return np.asarray((self.gradient(beta) * beta / 2 + self.l1 * abs(beta)).sum(axis=-2))
+        ridge = self.l2 / 2 * np.einsum("...ik,...ik->...k", beta, beta)
+        return np.asarray(ridge if self.is_smooth else ridge + self.l1 * abs(beta).sum(axis=-2))
 
     def gradient(self, beta: Floats) -> Floats:
         """Of the ridge term alone."""
