@@ -1,8 +1,9 @@
-"""Time and extra memory at one size and at ten times the rows: `python -m bench.scaling [ROWS]`."""
+"""Ten times the rows, folds, groups or targets: `python -m bench.scaling [ROWS]` prints time and memory."""
 
 import sys
-import time
+import timeit
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
@@ -37,21 +38,45 @@ JOBS = {
 }
 
 
+def _counted_jobs():
+    """Each takes a count of what it names. Dependent indicators are the hard case."""
+    rng, m, l2s = np.random.default_rng(0), 60_000, np.geomspace(1e-6, 1, 20)
+    X = np.hstack([np.eye(levels)[rng.integers(levels, size=m)] for levels in (5, 12, 40)])
+    Y = np.asfortranarray(X @ rng.standard_normal((X.shape[1], 600)) + rng.standard_normal((m, 600)))
+    y, narrow = Y[:, 0], make_table(m, 5).X
+    return {
+        "folds of `ridge_path`": lambda count: gd.ridge_path(X, y, l2s, cv=count),
+        "folds of `lasso_path`": lambda count: gd.lasso_path(X, y, 20, cv=count),
+        "penalties of `ridge_path`": lambda count: gd.ridge_path(X, y, np.geomspace(1e-6, 1, count)),
+        "groups of 100 rows": lambda count: gd.solve_groups(
+            narrow[: 100 * count], y[: 100 * count], np.arange(100 * count) % count
+        ),
+        "targets of `solve`": lambda count: gd.solve(X, Y[:, :count]),
+        "targets of SGD": lambda count: gd.solve(X, Y[:, :count], "sgd"),
+        "targets of `ridge_path`": lambda count: gd.ridge_path(X, Y[:, :count], l2s),
+        "targets of `tune_ridge`": lambda count: gd.tune_ridge(X, Y[:, :count], m * l2s, per_target=True),
+    }
+
+
+def by_count():
+    lines = []
+    for name, job in _counted_jobs().items():
+        short, long = (min(timeit.repeat(partial(job, count), number=1, repeat=3)) for count in (60, 600))
+        lines.append([name, number(1000 * short), number(1000 * long), f"{long / short:.1f}×"])
+    return markdown(["count of", "60, ms", "600, ms", "ratio"], lines)
+
+
 def measure(job, table):
     """The best of two calls after a first, whose peak of allocated bytes is taken."""
     job(table.X[:200_000], table.y[:200_000], table.theta)
     tracemalloc.start()
     job(*table)
-    peak, times = tracemalloc.get_traced_memory()[1], []
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    for _ in range(2):
-        start = time.perf_counter()
-        job(*table)
-        times.append(time.perf_counter() - start)
-    return min(times), peak
+    return min(timeit.repeat(partial(job, *table), number=1, repeat=2)), peak
 
 
-def main(rows):
+def by_rows(rows):
     runs = []
     for size in (rows // 10, rows):
         table = make_table(size, FEATURES, "float32")
@@ -72,4 +97,4 @@ def main(rows):
 
 
 if __name__ == "__main__":
-    print(main(int(sys.argv[1]) if sys.argv[1:] else 350_000_000))
+    print(by_count(), by_rows(int(sys.argv[1]) if sys.argv[1:] else 350_000_000), sep="\n\n")

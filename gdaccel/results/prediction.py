@@ -1,7 +1,6 @@
 """Applies a fitted θ to new rows."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from gdaccel.core.rows import Array, Floats, is_float32
 from gdaccel.inputs.mapping import map_rows
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.problem import Problem, moved
-from gdaccel.sources.memory import MemorySource
+from gdaccel.sources.columns import targets_only
 
 
 class Predictor(NamedTuple):
@@ -85,14 +84,3 @@ class Predictor(NamedTuple):
             raise ValueError(
                 f"X has {count} columns, but the model was fitted to {len(self.theta) - 1}{hint}"
             )
-
-
-def targets_only(source: Source) -> Source:
-    """With y standing in for X too, where that spares reading X again."""
-    if not isinstance(source, MemorySource):
-        return source
-    k = source.schema.targets
-    schema = replace(source.schema, features=k, precision=np.zeros(k), feature_names=None)
-    return MemorySource(
-        source.backend.for_block(source.rows.Y), schema, source.rows._replace(X=source.rows.Y)
-    )

@@ -62,7 +62,7 @@ class Solution(Versioned):
     bounds: tuple[Any, Any] | None = None
     _target_names: tuple[str, ...] | None = field(default=None, repr=False)
     _statistics: Statistics | None = field(default=None, repr=False)
-    _sketch: LossSurface | None = field(default=None, repr=False)
+    _sketch: LossSurface | None = field(default=None, repr=False)  # as the saved format names it
     _encoding: Encoding | None = field(default=None, repr=False)
     _intercept_low: Floats | None = field(default=None, repr=False)
     _float32_target: bool = field(default=False, repr=False)

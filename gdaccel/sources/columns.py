@@ -1,4 +1,4 @@
-"""Some of a source's features, or one of its targets, as a source."""
+"""Some of a source's features, or its targets, as a source."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -44,6 +44,17 @@ def select_target(source: Source, target: int) -> Source:
         with source.backend.scope():
             return MemorySource(source.backend, schema, source.rows.with_targets(own))
     return _Selected(source, schema, lambda rows: iter([rows.with_targets(own)]))
+
+
+def targets_only(source: Source) -> Source:
+    """With y standing in for X too, where that spares reading X again."""
+    if not isinstance(source, MemorySource):
+        return source
+    k = source.schema.targets
+    schema = replace(source.schema, features=k, precision=np.zeros(k), feature_names=None)
+    return MemorySource(
+        source.backend.for_block(source.rows.Y), schema, source.rows._replace(X=source.rows.Y)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,7 @@ class NumpyBackend(BlockwiseBackend):
         return NumpySparseBackend(self, compiled=self._compiled)
 
     def describe(self) -> str:
-        return f"NumPy {np.__version__} on the CPU, {thread_limit()} threads"
+        return f"NumPy {np.__version__} on the CPU, {(threads := thread_limit())} thread{'s' * (threads > 1)}"
 
     def adopt(self, array: Array) -> Array:
         return adopt_on_host(array)

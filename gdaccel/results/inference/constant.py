@@ -6,12 +6,12 @@ from scipy.linalg import lapack
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
 from gdaccel.core.sparse import SparseMatrix
-from gdaccel.results.prediction import targets_only
 from gdaccel.solvers.moments import dense
 from gdaccel.solvers.moments.measure import measure_variances
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.summarised import SummarisedSource
 from gdaccel.solvers.moments.whitening import Whitening
+from gdaccel.sources.columns import targets_only
 
 _MARGIN = 4
 _SAMPLED_ROWS = 64

@@ -194,7 +194,9 @@ class Moments:
 
     def without_single_rows(self) -> "Moments":
         """Wide data's rows are mixed along their principal axes, so that none can be read back."""
-        return replace(self, root=self.row_spectrum[1].T @ self.root) if self.is_wide else self
+        if self.root is None or not self.is_wide:
+            return self
+        return replace(self, root=self.row_spectrum[1].T @ self.root)
 
     def reordered(self, columns: Integers) -> "Moments":
         """An R factor with its columns [x, y] in this order."""
