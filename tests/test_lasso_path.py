@@ -83,6 +83,16 @@ def test_a_path_reads_dask_and_files(rng, tmp_path, either_method):
         np.testing.assert_allclose(gd.lasso_path(*data, l1s=[0.5, 0.1], cv=3).fold_loss, expected, rtol=1e-6)
 
 
+def test_a_support_too_large_for_a_paths_factor_is_left_to_working_sets(rng, monkeypatch):
+    X, y = awkward_table(rng, "plain", 20, 450)
+    expected = gd.lasso_path(X, y, 3, l2=1.0, cv=2)
+    monkeypatch.setattr(selection, "MOST_PATH_FEATURES", 100)
+    monkeypatch.delattr(selection, "path_slopes")
+    path = gd.lasso_path(X, y, 3, l2=1.0, cv=2)
+    np.testing.assert_allclose(path.coefs, expected.coefs, atol=1e-10)
+    np.testing.assert_allclose(path.cv_loss, expected.cv_loss, rtol=1e-6)
+
+
 def test_an_ill_conditioned_path_is_accurate(rng):
     X = conditioned(rng, 90, 5, 1e7)
     y, l1s = X.sum(axis=1) + rng.standard_normal(90), np.geomspace(1e-4, 1e-11, 20)

@@ -1,4 +1,4 @@
-"""The compiled active-set method: when to use it, and how far to trust it."""
+"""Poses a fit for the compiled active-set method, and says how far to trust its answer."""
 
 from typing import TYPE_CHECKING
 
