@@ -21,6 +21,8 @@ from gdaccel.solvers.penalty import Penalty
 _MOST_FACTORED_FEATURES = 4096
 _MOST_FACTORED_SPARSE_FEATURES = 200
 _MOST_FACTORED_WIDE_VALUES = 1 << 23
+# With fewer, float32 products save a CPU less than factoring them in vain would lose.
+_ROUGH_ROWS_PER_FEATURE = 3
 
 Precision: TypeAlias = Literal["float64", "extended", "doubled"]
 _GRADIENT_PASSES = {"float64": "gradient", "extended": "extended_gradient", "doubled": "doubled_gradient"}
@@ -184,7 +186,11 @@ class Problem:
         """From float32 products, if those are allowed and quicker."""
         known: Moments | None = self._measured.get("moments")
         if known is None:
-            known = measure_moments(self.source, self.fit_intercept, rough=self.allows_rough)
+            source = self.source
+            is_short = (
+                source.backend.on_cpu and (source.size or np.inf) < _ROUGH_ROWS_PER_FEATURE * self.features
+            )
+            known = measure_moments(source, self.fit_intercept, rough=self.allows_rough and not is_short)
             self._measured["moments"] = known
         return known
 

@@ -12,7 +12,7 @@ from gdaccel.backends.threads import UNTHREADED_PRODUCTS, prepared_ahead
 from gdaccel.core.rows import Array, Floats, Integers, Rows, is_native_float, spans
 from gdaccel.core.updates import Epochs, Updates
 
-_BLOCK_VALUES = 1 << 17
+_BLOCK_VALUES, _MOST_TARGET_VALUES = 1 << 17, 1 << 20
 # Deflating a block takes longer than stepping through it, so fewer hand-overs between threads pay.
 _MOST_DEFLATED_VALUES = 1 << 19
 _BLOCK_ROWS = (256, 1 << 15)
@@ -34,7 +34,8 @@ def sweep(rows: Rows, updates: Updates, theta: Floats) -> Floats:
     if in_place and updates.order.sampling != "cyclic":
         # Loading a short row as one vector would wait for a cache line that holds none of it.
         in_place = rows.X.shape[1] >= LANES or rows.size * rows.width <= _CACHED_VALUES
-    values = _BLOCK_VALUES
+    # Each target is a kernel call, so many targets must not shorten the block.
+    values = min(_BLOCK_VALUES * (rows.width // len(theta)), _MOST_TARGET_VALUES)
     if deflation is not None:
         values = min(max(values, rows.size * rows.width >> 7), _MOST_DEFLATED_VALUES)
     block = min(most if in_place else min(most, max(fewest, values // rows.width)), updates.size)

@@ -59,11 +59,12 @@ class Sweep:
     def advance(self, X: Array, index: Integers, Y: Floats, weights: Floats) -> None:
         """X's rows must be contiguous. Y and the weights, if any, are already in the order of `index`."""
         updates, work = self._updates, np.empty((3, len(Y)))
+        shared = (
+            X, self._rates, index, rows_ahead(X), self._done, updates.size, int(updates.batch_size),
+            float(updates.constant), float(updates.weight_scale), Y,
+        )  # fmt: skip
         for target, state in enumerate(self._targets):
-            _advance(
-                X, self._rates, index, rows_ahead(X), self._done, updates.size, int(updates.batch_size),
-                float(updates.constant), float(updates.weight_scale), Y, target, weights, work, *state,
-            )  # fmt: skip
+            _advance(*shared, target, weights, work, *state)
         self._done += len(Y)
 
 
