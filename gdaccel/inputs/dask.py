@@ -13,8 +13,9 @@ from gdaccel.inputs.labels import read_labels
 from gdaccel.inputs.memory import open_memory, schema_of
 from gdaccel.inputs.pairing import index_of, indexes_of, is_same_index, require_same_order
 from gdaccel.sources.dask.blocks import lower, template, whole_rows
+from gdaccel.sources.dask.labelled import CrossedDask, LabelledDask
 from gdaccel.sources.dask.order import Doubts, doubts
-from gdaccel.sources.dask.source import CrossedDask, DaskSource, LabelledDask, UnequalIndexesError
+from gdaccel.sources.dask.source import DaskSource, UnequalIndexesError
 from gdaccel.sources.labelled import Labelled
 from gdaccel.sources.memory import MemorySource
 

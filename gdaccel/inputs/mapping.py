@@ -29,9 +29,9 @@ def map_rows(function: RowFunction, X: Any, trailing: tuple[int, ...], names: Se
     if kind == "scan":
         return np.concatenate(list(map_scan(function, X)) or [np.empty((0, *trailing))])
     if kind == "dask":
-        from gdaccel.sources.dask import source
+        from gdaccel.sources.dask import mapping
 
-        return source.map_rows(on_block, X, trailing)
+        return mapping.map_rows(on_block, X, trailing)
     from gdaccel.backends.jax import shards
     from gdaccel.backends.jax.settings import off_mesh
 

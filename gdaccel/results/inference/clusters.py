@@ -1,7 +1,7 @@
 """The middle of a clustered covariance, from the sum of each cluster's scores."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +9,12 @@ from scipy import sparse
 
 from gdaccel.backends import get_backend
 from gdaccel.backends.clusters import compacted
-from gdaccel.backends.integers import with_exact_intercept
 from gdaccel.core.memory import require_bytes
 from gdaccel.core.protocols import Backend
 from gdaccel.core.rows import Floats, Integers, Rows, spans
 from gdaccel.core.sparse import SparseMatrix
 from gdaccel.core.sums import ClusterSums, Scatter
+from gdaccel.results.inference.residuals import Residuals
 from gdaccel.sources.labelled import Labelled
 
 _BLOCK_VALUES = 1 << 18
@@ -38,20 +38,6 @@ class _Totals:
         else:
             members, codes, count = compacted(codes, count)
             self.sums.add_at(members, backend.cluster_sums(rows, shift, theta, codes, count))
-
-
-class Residuals(NamedTuple):
-    """Those of some targets, at θ = [prediction at x = shift, β]."""
-
-    targets: slice
-    shift: Floats
-    theta: Floats
-    intercept_low: Floats  # what rounding took from the intercept
-
-    def arguments(self, rows: Rows) -> tuple[Rows, Floats, Floats]:
-        """What a pass over the residuals starts with."""
-        rows, theta = with_exact_intercept(rows.with_targets(self.targets), self.theta, self.intercept_low)
-        return rows, self.shift, theta
 
 
 def cluster_scatter(clusters: Labelled, residuals: Residuals, basis: Floats) -> tuple[Scatter, int]:

@@ -11,8 +11,9 @@ from gdaccel.core.faults import check_sums
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats, spans
 from gdaccel.core.sums import Scatter
-from gdaccel.results.inference.clusters import Residuals, cluster_scatter
+from gdaccel.results.inference.clusters import cluster_scatter
 from gdaccel.results.inference.estimate import Estimate
+from gdaccel.results.inference.residuals import Residuals
 from gdaccel.solvers.problem import Problem, moved
 from gdaccel.sources.labelled import Labelled
 

@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.descent.loop import Descent, Run
 from gdaccel.solvers.descent.schedules import Schedule, rates_for
-from gdaccel.solvers.descent.stopping import StopTest
+from gdaccel.solvers.descent.stopping import PERFECT_FIT, StopTest
 from gdaccel.solvers.direct.normal import NormalEquation
 from gdaccel.solvers.moments.moments import EPS
 from gdaccel.solvers.problem import Point, Problem
 from gdaccel.solvers.solver import Controls, Fit
 
-# A perfect fit has J = 0, which no relative test reaches; this share of y's variance stands in.
-_PERFECT_FIT = 1e-20
 # A loss tracked from the Gram matrix is measured afresh once it has fallen to this share.
 _CANCELLED = 1e-6
 
@@ -74,7 +72,7 @@ class ProximalGD(Descent):
     def _allowed_loss(self) -> Floats:
         moments, targets = self._optimum.moments, slice(self.problem.features, None)
         assert moments is not None
-        floor = _PERFECT_FIT * moments.variance[targets] + 4 * moments.noise[targets] ** 2
+        floor = PERFECT_FIT * moments.variance[targets] + 4 * moments.noise[targets] ** 2
         return self._optimum.loss * (1 + self.share) + floor
 
     def _steps(self, problem: Problem, point: Point, rate: float | Schedule) -> Iterator[Point]:

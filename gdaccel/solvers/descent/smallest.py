@@ -26,6 +26,7 @@ _FAINT = 1e-9
 # Beside a variance this many times the median, or as much smaller, such a penalty is lost in rounding.
 _RANGE = 1e12
 _TOLERANCE = 1e-6  # as a share of ‖β‖
+_RISE_ALLOWED = 1e-5  # in J, as a share of the stop test's tolerance
 _UNFINISHED = (
     "BatchGD reached the least loss, but not the smallest coefficients that have it. "
     'Raise max_epochs, add an l2, or use solver="normal".'
@@ -41,7 +42,7 @@ def smallest_fit(diagonal: Diagonal, history: History, is_done: StopTest, most_s
     steps: Iterator[Point] = iter(())
     if (projected := _projected(diagonal, before, weights, int(min(patience, most_steps)))) is not None:
         after = problem.evaluate(projected, diagonal.centre)
-        after = after._replace(excess=np.maximum(after.loss - before.loss, 0))
+        after = after._replace(excess=np.maximum(after.loss - before.loss, 0) / _RISE_ALLOWED)
         # J has risen only if the penalty shrank a direction that is weak but real.
         steps = iter([after]) if is_done(after.as_run())[0] else conjugate_steps(diagonal, after)
     elif patience < math.inf:

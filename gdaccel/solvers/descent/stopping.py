@@ -15,7 +15,7 @@ from gdaccel.solvers.problem import Point, dot
 StopTest: TypeAlias = Callable[[Point], NDArray[np.bool_]]
 
 # A perfect fit has J = 0, which no relative test reaches; this share of y's variance stands in.
-_PERFECT_FIT = 1e-20
+PERFECT_FIT = 1e-20
 # y's own rounding is allowed too, up to this share of its variance.
 _BLURRED = 1e-10
 # Where large terms of x·β cancel, J holds their rounding. Up to this share of y's variance, that is allowed.
@@ -57,7 +57,7 @@ def _tolerance(preconditioner: Preconditioner, first: Point, share: float) -> _T
     moments, targets = preconditioner.moments, slice(preconditioner.problem.features, None)
     variance, rounding = moments.variance[targets], _target_rounding(preconditioner)
     # Where y varies little beside its mean, its rounding must not excuse the slopes.
-    floor = _PERFECT_FIT * variance + np.minimum(rounding, _BLURRED * variance)
+    floor = PERFECT_FIT * variance + np.minimum(rounding, _BLURRED * variance)
     # A constant y has no scale of its own.
     floor = np.where(floor > 0, floor, np.where(rounding > 0, rounding, EPS**2 * first.loss))
     most_rounding = _MOST_CANCELLATION * variance

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
-from numpy.typing import NDArray
 
 from gdaccel.core.protocols import Backend, Schema, State
 from gdaccel.core.rows import Integers, Rows, spans
 from gdaccel.core.sums import S, merged
-from gdaccel.sources.dask.blocks import Blocks, Graph, scattered, template, whole_rows
-from gdaccel.sources.labelled import LabelledStep
+from gdaccel.sources.dask.blocks import Blocks, Graph, scattered
 from gdaccel.sources.memory import MemorySource
 
 _MERGED_AT_ONCE = 8
@@ -157,30 +154,6 @@ class DaskSource:
         return graph.compute(plan(graph, blocks, *map(graph.constant, constants)))
 
 
-@dataclass(frozen=True, eq=False)
-class LabelledDask:
-    """The labels are one of the source's arguments."""
-
-    source: DaskSource
-    labels: NDArray[Any]
-    argument: str
-
-    def fold(self, step: LabelledStep[State], state: State) -> State:
-        return self.source.chain(partial(_labelled_step, step, self.argument), state)
-
-
-class CrossedDask:
-    """Labelled by the pairs of labels that occur, which takes one read to find."""
-
-    def __init__(self, first: LabelledDask, second: LabelledDask) -> None:
-        self.source = first.source
-        self._pairs = partial(_pair_codes, first.argument, second.argument, len(second.labels))
-        self.labels = self.source.chain(partial(_add_pairs, self._pairs), np.zeros(0, dtype=np.int64))
-
-    def fold(self, step: LabelledStep[State], state: State) -> State:
-        return self.source.chain(partial(_crossed_step, step, self._pairs, self.labels), state)
-
-
 def _named(names: list[str], *parts: Any) -> dict[str, Any]:
     return dict(zip(names, parts, strict=True))
 
@@ -247,56 +220,7 @@ def _step(
     return reader.open(*block).fold(step, state)
 
 
-def _labelled_step(
-    step: LabelledStep[State], argument: str, state: State, reader: BlockReader, number: int, block: Any
-) -> State:
-    source = reader.open(number, block)
-    return step(source.backend, source.rows, reader.codes(block[argument], argument), state)
-
-
-def _pair_codes(first: str, second: str, count: int, reader: BlockReader, block: Any) -> Integers:
-    return reader.codes(block[first], first) * count + reader.codes(block[second], second)
-
-
-def _add_pairs(
-    pairs: Callable[..., Integers], seen: Integers, reader: BlockReader, _: int, block: Any
-) -> Integers:
-    return np.union1d(seen, pairs(reader, block))
-
-
-def _crossed_step(
-    step: LabelledStep[State],
-    pairs: Callable[..., Integers],
-    labels: Integers,
-    state: State,
-    reader: BlockReader,
-    number: int,
-    block: Any,
-) -> State:
-    source = reader.open(number, block)
-    return step(source.backend, source.rows, labels.searchsorted(pairs(reader, block)), state)
-
-
 def _is_empty(block: dict[str, Any]) -> bool:
     if len({part.shape[0] for part in block.values()}) > 1:
         raise _UnequalBlocksError
     return not block["X"].shape[0]
-
-
-def map_rows(function: Callable[[Any], Any], X: Any, trailing: tuple[int, ...]) -> Any:
-    """A lazy collection like X, of `function` on each block. A row's result has the shape `trailing`."""
-    X = whole_rows(X)
-    meta = function(template(X))
-    if not hasattr(X, "numblocks"):
-        return X.map_partitions(function, meta=meta)
-    from dask.array import blockwise
-
-    return blockwise(
-        _on_whole_rows, "ikl"[: 1 + len(trailing)], function, None, X, "ij"[: X.ndim],
-        new_axes=dict(zip("kl", trailing, strict=False)), meta=meta, token="predict",
-    )  # fmt: skip
-
-
-def _on_whole_rows(function: Callable[[Any], Any], block: Any) -> Any:
-    # Dask hands over the axis that is summed away as a list, here of one block.
-    return function(block[0] if isinstance(block, list) else block)
