@@ -329,7 +329,7 @@ def test_a_constant_among_many_dependent_indicators(rng, penalty):
 def test_a_long_integer_target_is_scored_exactly(real_backend, start, solver):
     i = np.arange(300)
     small = 3 * i + i % 2 + i % 7
-    x, y = start + i, NANOSECONDS + 77 + small
+    x, y = start + i if start else real_backend.to_device(i), NANOSECONDS + 77 + small
     fit, expected = gd.solve(x, y, solver, backend=real_backend), gd.solve(i, small)
     assert fit.coef[0] == pytest.approx(expected.coef[0])
     assert 1 - fit.score(x, y) == pytest.approx(1 - expected.score(i, small))

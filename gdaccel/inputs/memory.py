@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gdaccel.backends import resolve_backend
-from gdaccel.backends.integers import kept_exact, reader_of
+from gdaccel.backends.integers import LongColumns, kept_exact, reader_of
 from gdaccel.core.protocols import Backend, Schema
 from gdaccel.core.rows import Array, Rows, is_float32, is_on_host
 from gdaccel.core.sparse import SparseMatrix
@@ -50,13 +50,16 @@ def memory_source(backend: Backend, X: Matrix, y: Matrix, weights: Matrix | None
             return array
         return backend.to_host(array) if is_on_host(features) else backend.to_device(array[:])
 
-    targets = beside_features("y", y.values)
-    w = None if weights is None else beside_features("sample_weight", weights.values)
-    if is_on_host(targets):
-        targets = kept_exact(backend, targets[:, None] if schema.flat_target else targets)
-    elif schema.flat_target:
-        targets = backend.as_column(targets)
-    rows = Rows(features, targets, w)
+    targets = y.values
+    if schema.flat_target:
+        targets = targets[:, None] if is_on_host(targets) else backend.as_column(targets)
+    targets = kept_exact(backend, targets)
+    if isinstance(targets, LongColumns) and not is_on_host(features):
+        features = backend.to_host(features)  # since only the host shifts integers exactly
+    targets = beside_features("y", targets)
+    rows = Rows(
+        features, targets, None if weights is None else beside_features("sample_weight", weights.values)
+    )
     return MemorySource(reader_of(backend, rows), schema, rows)
 
 
