@@ -145,8 +145,7 @@ class LinearModel(Versioned, BaseEstimator):
         if continuing and self._rows is None:
             raise ValueError(
                 "partial_fit needs a summary of the earlier rows, which is not kept after a stated "
-                "learning_rate, nor by fit with positive=True or for very wide or sparse data; "
-                "give every chunk to partial_fit"
+                "learning_rate, nor by fit for very wide or sparse data; give every chunk to partial_fit"
                 + ", or state a learning_rate"
                 * hasattr(self, "learning_rate")
             )

@@ -26,9 +26,8 @@ class _SumOfSquares(LinearModel):
 class _Direct(MultiOutputMixin, Regressor, _SumOfSquares):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._read(X, y, sample_weight)
-        is_factored = data.has_cheap_summary or (not is_sparse(data.X) and self._keeps_factor(data))
-        # A bounded fit factors only its free columns, which is often far quicker.
-        rows = gd.Accumulator(self.backend) if is_factored and not self.positive else None
+        is_factored = not (self.positive or is_sparse(data.X)) and self._keeps_factor(data)
+        rows = gd.Accumulator(self.backend) if is_factored or data.has_cheap_summary else None
         self._adopt(X, data, self._optimum(data, self._penalty(data), rows))
         self._rows = rows
         return self
