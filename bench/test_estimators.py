@@ -10,7 +10,7 @@ from sklearn.preprocessing import MaxAbsScaler, scale
 from bench.harness import QUICK, measure
 from bench.sparse_data import SparseTable, categories, documents
 from gdaccel import estimators
-from gdaccel.cli.workloads import make_table
+from gdaccel.cli.workloads import Table, make_table
 
 LIBRARIES = {"gdaccel": estimators, "scikit-learn": linear_model}
 NAMES = [name for name in estimators.__all__ if hasattr(linear_model, name)]
@@ -26,7 +26,16 @@ def one_hot(*shape):
     return SparseTable(MaxAbsScaler().fit_transform(X), y)
 
 
+def few_embeddings(m, n):
+    """With a power-law spectrum, and so many rows that they are nearly dependent."""
+    rng = np.random.default_rng(0)
+    mixing = np.arange(1, n + 1)[:, None] ** -0.7 * np.linalg.qr(rng.standard_normal((n, n)))[0]
+    X = (rng.standard_normal((m, n)) @ mixing + 0.1).astype(np.float32)
+    return Table(X, X @ rng.standard_normal(n, dtype=np.float32), None)
+
+
 TABLES = {
+    "few embeddings": lambda: few_embeddings(700, 768),
     "small": lambda: dense(150, 2, "float64"),
     "tall": lambda: dense(100_000, 100, "float64"),
     "float32": lambda: dense(30_000, 512, "float32"),
@@ -39,6 +48,7 @@ if QUICK:
     TABLES = {name: TABLES[name] for name in ("small", "small one-hot")}
 # These take scikit-learn many seconds, or an m × m matrix.
 LEFT_OUT = {
+    "few embeddings": ["LassoCV", "ElasticNetCV"],
     "float32": ["LassoCV", "ElasticNetCV", "SGDRegressor"],
     "wide": ["LassoCV", "ElasticNetCV"],
     "one-hot": ["LassoCV", "ElasticNetCV"],

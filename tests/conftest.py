@@ -9,6 +9,8 @@ from gdaccel.backends.numpy.backend import NumpyBackend
 
 # JAX would otherwise reserve most of a GPU, and leave CuPy's tests without memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Idle BLAS threads would otherwise spin on the cores that the other test process needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
 
 DEVICE_BACKENDS = ["jax", pytest.param("cupy", marks=pytest.mark.gpu)]
 EMULATED = pytest.param("cupy-emulated", marks=pytest.mark.cuda_emulated)

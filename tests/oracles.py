@@ -3,6 +3,10 @@
 from fractions import Fraction
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
+
+# Beside another test process, a threaded QR waits for a core at every column, and takes seconds.
+on_one_thread = ThreadpoolController().wrap(limits=1)
 
 
 def fractions(array):
@@ -24,6 +28,7 @@ def exact_theta(X, y, *, w=None, l2=0.0, intercept=True):
     return system[:, -1].astype(float)
 
 
+@on_one_thread
 def qr_theta(X, y):
     """A float64 QR of the centred, scaled data."""
     X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
@@ -61,6 +66,7 @@ def textbook_descent(X, y, rate, orders, batch_size, *, w=None, l2=0.0, intercep
     return np.array(path)
 
 
+@on_one_thread
 def conditioned(rng, m, n, kappa):
     """Columns whose condition number, centred and scaled, is about kappa."""
     U = np.linalg.qr(np.column_stack([np.ones(m), rng.standard_normal((m, n))]))[0][:, 1:]
