@@ -230,3 +230,10 @@ def test_a_chunk_is_released_at_once(rng):
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("l2", [1e-5, 1e-2, 10.0])
+def test_ridge_shares_equal_columns_in_large_units_equally(rng, l2):
+    X = rng.normal(size=(60, 3))
+    X, y = X[:, [0, 1, 2, 0]] * [1e4, 1, 1e-3, 1e4], X.sum(axis=1) + rng.normal(size=60)
+    assert scaled_error(X, accumulate(X, y, 2).solve(l2).coef, exact_theta(X, y, l2=l2)[1:]) < 1e-10

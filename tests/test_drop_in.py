@@ -53,6 +53,18 @@ def test_the_duality_gap_is_measured(rng, shape, positive):
     assert 0 < model.solution_.loss - least <= model.dual_gap_ < model.solution_.loss
 
 
+@pytest.mark.parametrize("options", [{}, {"positive": True}, {"fit_intercept": False}])
+def test_the_duality_gap_is_measured_without_an_l1_penalty(rng, options):
+    X, y, _ = data(rng, 60, 4)
+    for alpha in (0.0, 0.1):
+        model = estimators.ElasticNet(alpha, l1_ratio=0, **options).fit(X + 3, y)
+        assert 0 <= model.dual_gap_ < 1e-20 * y.var()
+    fit = model.solution_
+    model.solution_ = replace(fit, l2=0.05, loss=fit.loss - 0.025 * (fit.coef**2).sum())
+    least = gd.solve(X + 3, y, l2=0.05, bounds=fit.bounds, fit_intercept=fit.fit_intercept).loss
+    assert 0 < model.solution_.loss - least <= model.dual_gap_
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

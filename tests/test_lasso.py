@@ -340,3 +340,10 @@ def test_the_command_line_takes_both(table, tmp_path):
     coef, intercept = (json.loads(report)[key] for key in ("coef", "intercept"))
     assert_optimal(*table, np.array(list(coef.values())), intercept, l1=0.1, bounds=(0, None))
     assert loaded == "False"
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_many_constant_columns_sit_on_a_bound_that_excludes_zero(rows):
+    fit = gd.solve(np.ones((rows, 450)), np.arange(rows), l1=0.1, bounds=(0.01, None))
+    assert (fit.coef == 0.01).all()
+    assert fit.intercept == pytest.approx((rows - 1) / 2 - 4.5)

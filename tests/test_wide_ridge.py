@@ -74,3 +74,18 @@ def test_a_pickle_holds_no_row_and_goes_on_fitting(data):
     kept, rows = model._rows._factor.root[:, :-1], (X[:20] - X[:20].mean(axis=0)) / 20**0.5
     assert np.linalg.norm(kept[:, None] - rows, axis=2).min() > 0.01
     assert_allclose(model.partial_fit(X[20:], y[20:]).coef_, svd_theta(X, y, l2=1 / 24)[1:], atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda X, y: gd.ridge_path(X, y, [1e-2, 1.0], cv=2).cv_loss,
+        lambda X, y: gd.tune_ridge(X, y, [1.0, 10.0]).scores,
+        lambda X, y: gd.lasso_path(X, y, [1.0, 0.1], l2=1e-2, cv=2).cv_loss,
+    ],
+    ids=["ridge folds", "leave-one-out", "lasso folds"],
+)
+def test_scores_of_sparse_rows_keep_a_long_integer_target_exact(rng, scores):
+    X = sparse.csr_array((rng.random(2400), (np.arange(2400) // 10, rng.choice(9000, 2400))), (240, 9000))
+    y = rng.integers(50, size=240)
+    assert_allclose(scores(X, y + 2**60), scores(X, y), rtol=1e-5)

@@ -100,6 +100,11 @@ def shifted_values(rows: Rows, shift: Floats, order: Literal["C", "F"] = "F") ->
     return values
 
 
+def shifted_targets(rows: Rows, shift: Floats) -> Floats:
+    """y − shift of host rows."""
+    return shifted_values(rows._replace(X=np.empty((rows.size, 0))), shift)
+
+
 def with_exact_intercept(rows: Rows, theta: Floats, low: Floats) -> tuple[Rows, Floats]:
     """Rows and θ with the residuals of an intercept θ₀ + low, where y holds such integers."""
     if not isinstance(rows.Y, LongColumns):

@@ -1,5 +1,6 @@
 """The lasso and the elastic net."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -31,17 +32,33 @@ class L1Model(Regressor):
         return elastic_net(alpha, l1_ratio) | {"bounds": bounds_for(self.positive)}
 
     def _adopt(self, X: Any, data: Data, solution: gd.Solution, *, continuing: bool = False) -> None:
+        if solution._gradient is None:  # as after a fit with no l1 or bounds
+            solution = replace(solution, _gradient=self._slopes_gradient(data, solution))
         super()._adopt(X, data, solution, continuing=continuing)
         steps = max(solution.epochs, 1)
         self.n_iter_ = steps if data.targets == 1 else [steps] * data.targets
 
+    def _slopes_gradient(self, data: Data, solution: gd.Solution) -> Floats:
+        """Of the unpenalised loss, at the best intercept."""
+        options = {"backend": self.backend, "sample_weight": data.weights}
+        gradient = gd.gradient(data.X, data.y, solution.theta, **options).reshape(-1, data.targets)
+        if not solution.fit_intercept:
+            return gradient
+        # Residuals of 1 give the means, which would magnify the intercept's rounding.
+        means = gd.gradient(data.X, np.zeros(data.X.shape[0]), np.eye(1, len(gradient))[0], **options)
+        return gradient[1:] - means[1:, None] * gradient[0]
+
 
 def _duality_gaps(fit: gd.Solution) -> Floats:
-    """The dual point is the residuals, shrunk until it is feasible. That takes an l1 above zero."""
+    """The dual point is the residuals, shrunk until it is feasible."""
+    assert fit._gradient is not None
     beta = fit.coef.reshape(len(fit.coef), -1)
-    if fit._gradient is None or not np.all(fit.l1):
-        return np.full(beta.shape[1], 0.0 if fit.converged else np.nan)
     gradient, lasso = fit._gradient + fit.l2 * beta, fit.l1 * abs(beta).sum(axis=0)
+    if not np.all(fit.l1):
+        # With no penalty there is no dual problem, and scikit-learn gives the squared gradient.
+        is_held = (fit.bounds is not None) & (beta == 0) & (gradient > 0)
+        squares = ((gradient * ~is_held) ** 2).sum(axis=0)
+        return np.asarray(squares / (2 * fit.l2 if np.all(fit.l2) else 1))
     steepest = (abs(gradient) if fit.bounds is None else -gradient).max(axis=0)
     share = fit.l1 / np.maximum(steepest, fit.l1)
     return np.maximum(
@@ -63,7 +80,7 @@ class ElasticNet(MultiOutputMixin, L1Model):
     ----------
     coef_, sparse_coef_, intercept_, n_features_in_, feature_names_in_ : as in scikit-learn
     n_iter_ : 1, for each target
-    dual_gap_ : the duality gap, which is only rounding; 0 with no l1, where it is not measured
+    dual_gap_ : the duality gap; with alpha=0, the squared norm of the gradient
     solution_ : the `gdaccel.Solution`
     """
 

@@ -8,12 +8,18 @@ import numpy as np
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.automatic import prefers_descent
 from gdaccel.solvers.descent.batch import BatchGD
-from gdaccel.solvers.direct.cross_validation import FoldMoments, SummarisedFolds, Validation, split_sources
+from gdaccel.solvers.direct.cross_validation import (
+    FoldMoments,
+    SummarisedFolds,
+    Validation,
+    held_out_squares,
+    split_sources,
+)
 from gdaccel.solvers.direct.normal import ridge_fit
 from gdaccel.solvers.direct.ridge import ridge_slopes, ridge_thetas
 from gdaccel.solvers.moments.measure import is_wide
 from gdaccel.solvers.penalty import Penalty
-from gdaccel.solvers.problem import Problem, moved
+from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Controls, Fit
 from gdaccel.sources.folds import Folds
 
@@ -66,18 +72,17 @@ def cross_validate(
         lambda training: ridge_slopes(training, l2s_for(training.weight))
     )
     # Without the rank, each small penalty needs refining, which only sparse rows make cheap.
-    least_l2 = float(l2s_for(validation.moments.weight).min()) if source.schema.sparse else 0.0
+    has_sparse_rows = source.schema.sparse and not isinstance(folds, SummarisedFolds)
+    least_l2 = float(l2s_for(validation.moments.weight).min()) if has_sparse_rows else 0.0
     return validation, RidgeFitter(Problem.measured(source, validation.moments, least_l2))
 
 
 def _by_descent(folds: Folds, whole: RidgeFitter, l2s_for: Callable[[float], Floats]) -> Validation:
     # First, so that a bad value is reported with its own row.
     moments, parts, mean_squares = whole.unpenalised.variances, [], []
-    centre = moments.mean[: moments.features]
     for training, held_out in split_sources(folds):
         own = replace(whole, unpenalised=Problem.unpenalised(training, moments.centred))
         thetas = own.thetas(l2s_for(own.unpenalised.variances.weight))
-        scored = Problem.unpenalised(held_out)
-        parts.append(scored.variances)
-        mean_squares.append(2 * scored.evaluate_run(moved(thetas, centre), centre, loss_only=True).loss)
+        parts.append(Problem.unpenalised(held_out).variances)
+        mean_squares.append(held_out_squares(held_out, own.unpenalised.variances, thetas[:, 1:])[0])
     return Validation(moments, parts, np.array(mean_squares))

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gdaccel.backends.integers import LARGEST_EXACT
 from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.faults import SMALLEST_MAGNITUDE, check_values
 from gdaccel.core.memory import require_bytes
@@ -18,6 +19,7 @@ from gdaccel.solvers.moments.measure import measure_gram, measure_moments, measu
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.moments.r_factor import measure_r_factor
 from gdaccel.solvers.moments.summarised import SummarisedSource
+from gdaccel.solvers.problem import Problem
 from gdaccel.sources.folds import Folds, JoinedPieces
 
 # Relative errors that a score may have: from its fit's slopes, and from the held-out fold's moments.
@@ -127,6 +129,18 @@ def split_sources(folds: Folds) -> Iterator[tuple[Source, Source]]:
     for held_out in pieces:
         others = [piece for fold in pieces if fold is not held_out for piece in fold]
         yield JoinedPieces(others).resident(random_access=False), JoinedPieces(held_out)
+
+
+def held_out_squares(held_out: Source, training: Moments, beta: Floats) -> tuple[Floats, float]:
+    """One pass: the mean squared residuals under slopes (penalties, n, k), and the rows' weight."""
+    n, thetas = training.features, training.through_the_mean(beta)
+    is_plain = abs(training.mean[n:]).max() <= LARGEST_EXACT
+    run = Problem.unpenalised(held_out).evaluate_run(thetas, training.mean[:n], loss_only=is_plain)
+    if is_plain:
+        return 2 * run.loss, run.weight
+    # What rounding took from the intercepts may exceed y's spread. It moves every residual alike.
+    low = (training.mean[n:] - thetas[:, 0]) + (training.mean_low[n:] - training.mean_low[:n] @ beta)
+    return np.maximum(2 * run.loss + low * (2 * run.gradient[:, 0] + low), 0), run.weight
 
 
 def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path, threaded: bool) -> Validation:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gdaccel.backends.integers import on_host, shifted_values
+from gdaccel.backends.integers import on_host, shifted_targets, shifted_values
 from gdaccel.backends.portable import held_out_residuals
 from gdaccel.backends.sparse.split import full_columns, sampled_rows
 from gdaccel.core.protocols import Backend, Source
@@ -129,5 +129,5 @@ def _sparse_products(blocks: list[Rows], moments: Moments, scales: Floats) -> tu
     products, overlap = (rest @ rest.T).toarray(), rest @ mean[others] - mean[others] @ mean[others] / 2
     products += centred @ centred.T - overlap - overlap[:, None]
     products *= np.outer(scales, scales)
-    targets = np.concatenate([shifted_values(Rows(block.Y, block.Y[:][:, :0]), mean[n:]) for block in blocks])
+    targets = np.concatenate([shifted_targets(block, mean[n:]) for block in blocks])
     return products, (targets - moments.mean_low[n:]) * scales[:, None]

@@ -13,6 +13,7 @@ from gdaccel.solvers.moments.whitening import Factorisation, Whitening
 
 _FEWEST_PROJECTED = 64
 _MOST_MAGNIFIED = 1e8
+_MOST_LIFTED_ROOT_CONDITION = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,10 @@ class RankRevealing(Factorisation):
 
     def _whitening(self, l2: float) -> Whitening:
         if (lifted := by_penalty(self.moments, self.columns, l2)) is not None:
-            return lifted._whitening(l2)
+            # An R factor's own rounding breaks exact dependences, and it may have no rows to refine against.
+            whitening = lifted._whitening(l2)
+            if self.moments.root is None or whitening.condition < _MOST_LIFTED_ROOT_CONDITION:
+                return whitening
         if not l2 and (projected := self._by_projection()) is not None:
             return projected
         space = self._space

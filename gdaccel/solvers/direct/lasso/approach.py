@@ -69,8 +69,8 @@ class Approach:
 
     def _descend(self, position: Position, penalty: Penalty, tolerances: tuple[float, ...]) -> Position:
         assert self._descent is not None
-        columns, varied = self._columns, position.moments.varied
-        steepest = penalty.violation(position.beta, position.gradient)[varied].max() + penalty.l1[0]
+        columns, violation = self._columns, penalty.violation(position.beta, position.gradient)
+        steepest = violation[position.moments.varied].max(initial=-penalty.l1[0]) + penalty.l1[0]
         own = self._descent.minimise(
             penalty.on_columns(columns), position.beta[columns], steepest, tolerances
         )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from gdaccel.backends.integers import on_host, shifted_values
+from gdaccel.backends.integers import on_host, shifted_targets, shifted_values
 from gdaccel.backends.numpy.lasso import coordinate_descent as kernels
 from gdaccel.backends.threads import prepared_ahead
 from gdaccel.core.protocols import Backend, Source
@@ -112,8 +112,7 @@ def _row_scale(rows: Rows, moments: Moments) -> Floats:
 
 
 def _centred_target(rows: Rows, moments: Moments) -> Floats:
-    only_y = rows._replace(X=np.empty((rows.size, 0)))
-    return shifted_values(only_y, moments.mean[moments.features :])[:, 0] * _row_scale(rows, moments)
+    return shifted_targets(rows, moments.mean[moments.features :])[:, 0] * _row_scale(rows, moments)
 
 
 def _dense_copy(source: Source, moments: Moments, scale: Floats) -> tuple[_Columns, Floats]:

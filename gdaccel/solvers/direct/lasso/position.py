@@ -60,9 +60,9 @@ class Position(NamedTuple):
         return columns, select_columns(self.source, columns)
 
 
-def variances_of(moments: Moments, columns: Integers, target: int = 0) -> Moments:
-    """Of some features and one target."""
-    own = np.append(columns, moments.features + target)
+def variances_of(moments: Moments, columns: Integers, targets: int | Integers = 0) -> Moments:
+    """Of some features and targets."""
+    own = np.append(columns, moments.features + targets)
     return replace(
         moments,
         mean=moments.mean[own],

@@ -4,16 +4,23 @@ import numpy as np
 
 from gdaccel.core.protocols import Source
 from gdaccel.core.rows import Floats
-from gdaccel.solvers.direct.cross_validation import FoldMoments, SummarisedFolds, split_sources
+from gdaccel.solvers.direct.cross_validation import (
+    FoldMoments,
+    SummarisedFolds,
+    held_out_squares,
+    split_sources,
+)
 from gdaccel.solvers.direct.lasso.costs import MOST_PATH_FEATURES, path_suits_moments, working_set_limit
 from gdaccel.solvers.direct.lasso.fit import as_fit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
+from gdaccel.solvers.direct.lasso.position import variances_of
 from gdaccel.solvers.direct.lasso.working_set import working_set_fit, working_set_path
 from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.moments.measure import measure_variances
+from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.penalty import Penalty
-from gdaccel.solvers.problem import Problem, moved
+from gdaccel.solvers.problem import Problem
 from gdaccel.solvers.solver import Fit
 from gdaccel.sources.columns import select_columns
 from gdaccel.sources.folds import Folds
@@ -90,7 +97,7 @@ class _ByWorkingSets:
         for training, held_out in split_sources(self.folds):
             moments = measure_variances(training, self.problem.fit_intercept)
             thetas = working_set_path(training, moments, penalties.listed(), _TRAINING_GOAL)
-            scores.append(self._score(held_out, thetas))
+            scores.append(_score(held_out, moments, thetas[:, 1:]))
         return np.array([squares for squares, _ in scores]), np.array([weight for _, weight in scores])
 
     def thetas(self, penalties: Penalties) -> Floats:
@@ -101,11 +108,9 @@ class _ByWorkingSets:
             working_set_fit(self.problem.source, self.moments, penalty, self.goal, start), self.moments
         )
 
-    def _score(self, held_out: Source, thetas: Floats) -> tuple[Floats, float]:
-        """The mean squared residual under each θ, and the weight. It reads only the columns in use."""
-        used = np.asarray(thetas[:, 1:].any(axis=(0, 2)))
-        used[0] = True
-        centre = self.moments.mean[: len(used)][used]
-        problem = Problem.unpenalised(select_columns(held_out, np.flatnonzero(used)))
-        run = problem.evaluate_run(moved(thetas[:, np.append(True, used)], centre), centre, loss_only=True)
-        return 2 * run.loss, run.weight
+
+def _score(held_out: Source, training: Moments, beta: Floats) -> tuple[Floats, float]:
+    """It reads only the columns in use."""
+    used = np.union1d(np.flatnonzero(beta.any(axis=(0, 2))), [0])
+    own = variances_of(training, used, np.arange(beta.shape[2]))
+    return held_out_squares(select_columns(held_out, used), own, beta[:, used])
