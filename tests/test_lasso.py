@@ -14,7 +14,10 @@ from scipy.optimize import nnls
 
 import gdaccel as gd
 from gdaccel.cli.workloads import make_table
+from gdaccel.inputs.opening import open_source
 from gdaccel.solvers.direct.lasso import costs, fit, working_set
+from gdaccel.solvers.direct.lasso.coordinate_descent import CoordinateDescent
+from gdaccel.solvers.moments.measure import measure_variances
 from tests.optimality import (
     KINDS,
     assert_optimal,
@@ -347,3 +350,12 @@ def test_many_constant_columns_sit_on_a_bound_that_excludes_zero(rows):
     fit = gd.solve(np.ones((rows, 450)), np.arange(rows), l1=0.1, bounds=(0.01, None))
     assert (fit.coef == 0.01).all()
     assert fit.intercept == pytest.approx((rows - 1) / 2 - 4.5)
+
+
+@pytest.mark.parametrize("offsets", [(2**60, 0), (0, 2**60)])
+def test_coordinate_descent_centres_long_integers_exactly(rng, offsets):
+    X, y = rng.integers(20, size=(30, 8)), rng.integers(50, size=30)
+    source = open_source(X + offsets[0], y + offsets[1], None, "numpy")
+    descent = CoordinateDescent(source, measure_variances(source, True))
+    assert abs(descent.residuals.sum()) < 1e-5
+    assert abs(descent.columns.values.reshape(8, 30).sum(axis=1)).max() < 1e-5

@@ -112,7 +112,8 @@ def _row_scale(rows: Rows, moments: Moments) -> Floats:
 
 
 def _centred_target(rows: Rows, moments: Moments) -> Floats:
-    return shifted_targets(rows, moments.mean[moments.features :])[:, 0] * _row_scale(rows, moments)
+    n = moments.features
+    return (shifted_targets(rows, moments.mean[n:])[:, 0] - moments.mean_low[n]) * _row_scale(rows, moments)
 
 
 def _dense_copy(source: Source, moments: Moments, scale: Floats) -> tuple[_Columns, Floats]:
@@ -124,7 +125,7 @@ def _dense_copy(source: Source, moments: Moments, scale: Floats) -> tuple[_Colum
         rows = on_host(backend, rows)
         X, shift = rows.X, moments.mean[:n]
         if not is_native_float(X):
-            X, shift = shifted_values(rows, moments.mean)[:, :n], np.zeros(n)
+            X, shift = shifted_values(rows, moments.mean)[:, :n], moments.mean_low[:n]
         row_scale = _row_scale(rows, moments)
 
         def copy(span: slice) -> None:
