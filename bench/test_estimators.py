@@ -52,7 +52,7 @@ LEFT_OUT = {
     "float32": ["LassoCV", "ElasticNetCV", "SGDRegressor"],
     "wide": ["LassoCV", "ElasticNetCV"],
     "one-hot": ["LassoCV", "ElasticNetCV"],
-    "documents": ["LinearRegression", "RidgeCV", "LassoCV", "ElasticNetCV"],
+    "documents": ["LinearRegression", "RidgeCV", "RidgeClassifierCV", "LassoCV", "ElasticNetCV"],
 }
 CASES = [(table, name) for table in TABLES for name in NAMES if name not in LEFT_OUT.get(table, ())]
 
@@ -67,7 +67,7 @@ def job(table, name, contender):
     X, y, options = table.X, table.y, {}
     if name in ("Lasso", "ElasticNet"):
         options["alpha"] = float(abs(X.T @ (y - y.mean())).max()) / len(y) / 20
-    if name == "RidgeClassifier":
+    if name.startswith("RidgeClassifier"):
         y = np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
     return getattr(LIBRARIES[contender], name)(**options), y
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from gdaccel.core.rows import Floats
 from gdaccel.solvers.moments import dense
@@ -52,15 +51,15 @@ class _RowSystem:
         if np.ptp(self.penalties):
             values, axes = self.moments.row_spectrum
             return dense.product(axes, dense.product(axes.T, vectors) / (values[:, None] + l2[..., None, :]))
-        solved = lapack.dpotrs(self._factor, np.moveaxis(vectors, -2, 0).reshape(len(self._factor), -1))[0]
-        solved = np.moveaxis(solved.reshape(-1, *vectors.shape[:-2], vectors.shape[-1]), 0, -2)
+        solved = dense.product(self._inverse_root, dense.product(self._inverse_root.T, vectors))
         return solved * np.ones_like(l2[..., None, :])
 
     @cached_property
-    def _factor(self) -> Floats:
+    def _inverse_root(self) -> Floats:
+        """LAPACK's own solve would wake a second set of BLAS threads, SciPy's."""
         lifted = self.moments.row_products.copy()
         lifted.flat[:: len(lifted) + 1] += self.penalties.min()
-        return np.asfortranarray(dense.cholesky(lifted)[0])
+        return dense.inverse(dense.cholesky(lifted)[0])
 
 
 @dataclass(frozen=True, eq=False)

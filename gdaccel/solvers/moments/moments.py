@@ -198,6 +198,18 @@ class Moments:
             return self
         return replace(self, root=self.row_spectrum[1].T @ self.root)
 
+    def variances_of(self, columns: Integers, targets: int | Integers = 0) -> "Moments":
+        """Of some features and targets."""
+        own = np.append(columns, self.features + targets)
+        return replace(
+            self,
+            mean=self.mean[own],
+            mean_low=self.mean_low[own],
+            variance=self.variance[own],
+            precision=self.precision[columns],
+            dropped_mean=None,
+        )
+
     def reordered(self, columns: Integers) -> "Moments":
         """An R factor with its columns [x, y] in this order."""
         assert self.root is not None

@@ -7,7 +7,7 @@ import numpy as np
 from gdaccel.core.rows import Integers
 from gdaccel.solvers.direct.lasso.costs import descended_columns
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser
-from gdaccel.solvers.direct.lasso.position import Position, variances_of
+from gdaccel.solvers.direct.lasso.position import Position
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.penalty import Penalty
 
@@ -65,7 +65,7 @@ class Approach:
         self._columns, source = position.select(
             penalty, position.support(penalty), self._size(position, penalty)
         )
-        self._descent = CoordinateDescent(source, variances_of(position.moments, self._columns))
+        self._descent = CoordinateDescent(source, position.moments.variances_of(self._columns))
 
     def _descend(self, position: Position, penalty: Penalty, tolerances: tuple[float, ...]) -> Position:
         assert self._descent is not None

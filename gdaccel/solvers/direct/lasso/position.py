@@ -1,6 +1,5 @@
 """One target's coefficients and the gradient there, from which sets of columns are chosen."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -58,16 +57,3 @@ class Position(NamedTuple):
         urgency = np.where(kept, np.inf, self.violation(penalty))
         columns = np.sort(np.argpartition(urgency, -size)[-size:])
         return columns, select_columns(self.source, columns)
-
-
-def variances_of(moments: Moments, columns: Integers, targets: int | Integers = 0) -> Moments:
-    """Of some features and targets."""
-    own = np.append(columns, moments.features + targets)
-    return replace(
-        moments,
-        mean=moments.mean[own],
-        mean_low=moments.mean_low[own],
-        variance=moments.variance[own],
-        precision=moments.precision[columns],
-        dropped_mean=None,
-    )

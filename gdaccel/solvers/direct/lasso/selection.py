@@ -14,7 +14,6 @@ from gdaccel.solvers.direct.lasso.costs import MOST_PATH_FEATURES, path_suits_mo
 from gdaccel.solvers.direct.lasso.fit import as_fit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, measure_anchor
 from gdaccel.solvers.direct.lasso.path import Penalties, largest_l1, path_slopes, path_thetas
-from gdaccel.solvers.direct.lasso.position import variances_of
 from gdaccel.solvers.direct.lasso.working_set import working_set_fit, working_set_path
 from gdaccel.solvers.direct.refinement import accuracy_goal
 from gdaccel.solvers.moments.measure import measure_variances
@@ -112,5 +111,5 @@ class _ByWorkingSets:
 def _score(held_out: Source, training: Moments, beta: Floats) -> tuple[Floats, float]:
     """It reads only the columns in use."""
     used = np.union1d(np.flatnonzero(beta.any(axis=(0, 2))), [0])
-    own = variances_of(training, used, np.arange(beta.shape[2]))
+    own = training.variances_of(used, np.arange(beta.shape[2]))
     return held_out_squares(select_columns(held_out, used), own, beta[:, used])

@@ -10,7 +10,7 @@ from gdaccel.solvers.direct.lasso.approach import Approach
 from gdaccel.solvers.direct.lasso.costs import passes_worth_trying
 from gdaccel.solvers.direct.lasso.matrix_free import MatrixFree, TooSlowError
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, Optimum
-from gdaccel.solvers.direct.lasso.position import Position, variances_of
+from gdaccel.solvers.direct.lasso.position import Position
 from gdaccel.solvers.moments.measure import measure_moments
 from gdaccel.solvers.moments.moments import Moments
 from gdaccel.solvers.penalty import Penalty
@@ -56,7 +56,7 @@ def _for_each_target(
     n = moments.features
     for target in range(source.schema.targets):
         beta = np.zeros((n, 1)) if start is None else start[:, [target]]
-        own = variances_of(moments, np.arange(n), target)
+        own = moments.variances_of(np.arange(n), target)
         yield _WorkingSet(Position.at(select_target(source, target), own, beta), most_columns)
 
 
@@ -121,6 +121,6 @@ class _WorkingSet:
         self.columns, source = position.select(penalty, kept, n if passes and not is_near else size)
         beta = position.beta[self.columns]
         if passes:
-            self.inner = MatrixFree(source, variances_of(moments, self.columns), beta, passes)
+            self.inner = MatrixFree(source, moments.variances_of(self.columns), beta, passes)
         else:
             self.inner = Optimiser(source, measure_moments(source, moments.centred), beta)
