@@ -58,8 +58,7 @@ class Predictor(NamedTuple):
         point = Problem.unpenalised(source).checked(self.theta_at(shift), shift, loss_only=is_plain)
         if is_plain:
             return 2 * point.loss
-        low = self._prediction_at(shift)[1]  # which moves every residual alike
-        return np.asarray(np.maximum(2 * point.loss + low * (2 * point.gradient[0] + low), 0))
+        return point.mean_square_raised_by(self._prediction_at(shift)[1])
 
     def r_squared(self, source: Source) -> Floats:
         self.require_columns(source)

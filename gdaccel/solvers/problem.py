@@ -49,6 +49,10 @@ class Point(NamedTuple):
         gradient[..., 1:, :] += (self.shift - shift)[:, None] * gradient[..., :1, :]
         return gradient
 
+    def mean_square_raised_by(self, amount: Floats) -> Floats:
+        """Of the residuals, once the intercept is this much higher. J must have no penalty."""
+        return np.asarray(np.maximum(2 * self.loss + amount * (2 * self.gradient[..., 0, :] + amount), 0))
+
     def where(self, keep: NDArray[np.bool_], other: "Point") -> "Point":
         """This point for the targets to keep, and the other for the rest."""
         if keep.all():

@@ -46,9 +46,10 @@ class Fit(NamedTuple):
         loss: Floats,
         factorisation: Factorisation | None = None,
         moments: Moments | None = None,
+        gradient: Floats | None = None,
     ) -> "Fit":
         history = History(np.zeros(1, dtype=np.int64), loss[None], theta[None])
-        return cls(theta, loss, True, history, factorisation, moments=moments)
+        return cls(theta, loss, True, history, factorisation, moments=moments, gradient=gradient)
 
     @classmethod
     def ending(cls, history: History, converged: bool | None, warning: str | None = None) -> "Fit":

@@ -140,7 +140,7 @@ def held_out_squares(held_out: Source, training: Moments, beta: Floats) -> tuple
         return 2 * run.loss, run.weight
     # What rounding took from the intercepts may exceed y's spread. It moves every residual alike.
     low = (training.mean[n:] - thetas[:, 0]) + (training.mean_low[n:] - training.mean_low[:n] @ beta)
-    return np.maximum(2 * run.loss + low * (2 * run.gradient[:, 0] + low), 0), run.weight
+    return run.mean_square_raised_by(low), run.weight
 
 
 def validate(folds: Sequence[Moments], fit_intercept: bool, path: Path, threaded: bool) -> Validation:

@@ -3,7 +3,6 @@
 Those fits keep the whole fit's total penalty, l2 · Σ w.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -96,12 +95,13 @@ def _by_row_products(problem: Problem, l2s: Floats, keep: bool) -> HeldOutErrors
     gains, along_axes = 1 / (values + l2s[:, None]), axes.T @ targets
     diagonals = gains @ (axes * axes).T
 
-    def errors() -> Iterator[Floats]:
-        for span in spans(0, len(l2s), max(1, _VALUES_AT_ONCE // targets.size)):
-            yield dense.product(axes, gains[span, :, None] * along_axes) / diagonals[span, :, None]
-
-    squares = moments.weight * np.concatenate([(each**2).sum(axis=1) for each in errors()])
-    residuals = np.concatenate(list(errors())).swapaxes(0, 1) / scales[:, None, None] if keep else None
+    squares = np.empty((len(l2s), targets.shape[1]))
+    residuals = np.empty((len(scales), *squares.shape)) if keep else None
+    for span in spans(0, len(l2s), max(1, _VALUES_AT_ONCE // targets.size)):
+        errors = dense.product(axes, gains[span, :, None] * along_axes) / diagonals[span, :, None]
+        squares[span] = moments.weight * (errors**2).sum(axis=1)
+        if residuals is not None:
+            residuals[:, span] = errors.swapaxes(0, 1) / scales[:, None, None]
     return HeldOutErrors(squares, residuals)
 
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from gdaccel.core.history import History
 from gdaccel.solvers.direct.lasso.costs import working_set_limit
 from gdaccel.solvers.direct.lasso.optimiser import Optimiser, Optimum
 from gdaccel.solvers.direct.lasso.working_set import TooManyColumnsError, working_set_fit
@@ -35,5 +34,4 @@ def lasso_fit(problem: Problem) -> Fit:
 
 def as_fit(optimum: Optimum, moments: Moments) -> Fit:
     theta, loss, gradient = optimum
-    history = History(np.zeros(1, dtype=np.int64), loss[None], theta[None])
-    return Fit(theta, loss, True, history, moments=moments, gradient=gradient)
+    return Fit.direct(theta, loss, moments=moments, gradient=gradient)
